@@ -1,0 +1,1 @@
+"""Internal. The HTTP layer; its routes are public, its Python is not."""

@@ -1,0 +1,1 @@
+"""One module a resource. A route parses, calls one service and shapes the response."""

@@ -1,0 +1,1 @@
+"""Internal. The `trainshed` command; its flags are public, its Python is not."""

@@ -1,0 +1,1 @@
+"""Internal. Pure rules, with no I/O."""

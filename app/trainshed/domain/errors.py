@@ -1,0 +1,74 @@
+"""Errors that reach a user. Each has a stable code and a message that says what to do."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+
+class TrainshedError(Exception):
+    """The command line prints one of these as a single line."""
+
+    code: str = "error"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+
+
+class JobFailure(TrainshedError):
+    """Ends a job, with this code and message as its reason."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message, code=code)
+
+
+@dataclass(frozen=True)
+class FieldError:
+    field: str
+    message: str
+
+
+class Refusal(TrainshedError):
+    """The API answers one of these as a problem document."""
+
+    status: ClassVar[int]
+    errors: tuple[FieldError, ...] = ()
+
+
+class InvalidInput(Refusal):
+    status, code = 422, "invalid_input"
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(f"{field}: {cause}")
+        self.field, self.cause = field, cause
+        self.errors = (FieldError(field, cause),)
+
+
+class Unauthenticated(Refusal):
+    status, code = 401, "unauthenticated"
+
+
+class Forbidden(Refusal):
+    status, code = 403, "forbidden"
+
+
+class NotFound(Refusal):
+    status, code = 404, "not_found"
+
+
+class Conflict(Refusal):
+    status, code = 409, "conflict"
+
+
+class StaleVersion(Refusal):
+    status, code = 412, "stale_version"
+
+
+class TooLarge(Refusal):
+    status, code = 413, "too_large"
+
+
+class Unavailable(Refusal):
+    """Postgres, the blob store or a download cannot be reached. The same call may work later."""
+
+    status, code = 503, "unavailable"

@@ -1,0 +1,44 @@
+"""Building blocks of request types, shared by the schemas and the trainers' specs."""
+
+import math
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+
+MAX_JSON_DEPTH = 32
+
+
+def require_storable(value: object, depth: int = 0) -> None:
+    """Raise ValueError for JSON that Postgres or a strict parser would refuse."""
+    if depth > MAX_JSON_DEPTH:
+        raise ValueError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
+    if isinstance(value, str):
+        if "\0" in value:
+            raise ValueError("contains a NUL character")
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise ValueError("contains half of a surrogate pair") from None
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("contains NaN or infinity, which JSON cannot hold; send it as a string")
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            require_storable(item, depth + 1)
+
+
+def _storable(value: object) -> object:
+    require_storable(value)
+    return value
+
+
+Storable = AfterValidator(_storable)
+Text = Annotated[str, Storable]
+Name = Annotated[str, Field(min_length=1, max_length=255), Storable]
+Id = Annotated[str, Field(min_length=1, max_length=64), Storable]
+Params = Annotated[dict[str, JsonValue], Storable]
+
+
+class Strict(BaseModel):
+    """A request body, or part of one. An unknown field is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)

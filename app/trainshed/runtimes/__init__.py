@@ -1,0 +1,1 @@
+"""Internal. Programs and Python environments, fetched once and cached."""

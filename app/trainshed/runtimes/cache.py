@@ -1,0 +1,46 @@
+"""Directories that are built once, by one process, and then shared."""
+
+import fcntl
+import shutil
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+
+def ensure_built(directory: Path, build: Callable[[Path], object]) -> Path:
+    """Return `directory`, after `build` has filled it unless an earlier call finished doing so.
+
+    It is built in place, because environments record their own path. The marker lies beside it, out of
+    reach of whatever `build` runs.
+    """
+    complete = directory.with_name(f"{directory.name}.complete")
+    if complete.exists() and directory.exists():
+        return directory
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    with directory.with_name(f"{directory.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if complete.exists() and directory.exists():
+            return directory
+        complete.unlink(missing_ok=True)
+        remove_tree(directory)
+        directory.mkdir()
+        try:
+            build(directory)
+        except BaseException:
+            remove_tree(directory)
+            raise
+        complete.touch()
+    return directory
+
+
+def remove_tree(directory: Path) -> None:
+    """Remove `directory` if it exists, even where a program has made folders in it read-only."""
+    shutil.rmtree(directory, ignore_errors=True)
+    if not directory.exists():
+        return
+    folders = [directory]
+    while folders:
+        folder = folders.pop()
+        folder.chmod(stat.S_IRWXU)
+        folders += (child for child in folder.iterdir() if child.is_dir() and not child.is_symlink())
+    shutil.rmtree(directory)

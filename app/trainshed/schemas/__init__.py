@@ -1,0 +1,1 @@
+"""Internal. Request and response types, one module a resource."""

@@ -1,0 +1,1 @@
+"""Internal. Use cases. Each owns its transactions, and none spans blob or broker I/O."""

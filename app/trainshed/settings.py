@@ -1,0 +1,106 @@
+"""Every setting, and the only reader of the environment. `docs/configuration.md` describes them."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import platformdirs
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from trainshed.domain.errors import TrainshedError
+
+PREFIX = "TRAINSHED_"
+GIB = 1024**3
+MIN_TOKEN_LENGTH = 16
+
+# How this machine reaches the network and which processor kernels work on it. None is a secret of the service.
+_MACHINE_VARIABLES = (
+    "TZ",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "OPENBLAS_CORETYPE",
+    "OPENBLAS_L2_SIZE",
+)
+
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+
+class _FromEnvironment(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, validate_default=True)
+
+
+class ClientSettings(_FromEnvironment):
+    url: str | None = None
+    token: SecretStr | None = None
+
+
+class Settings(_FromEnvironment):
+    database_url: SecretStr | None = None
+    redis_url: SecretStr | None = None
+    blob_url: str | None = None
+    data_dir: AbsolutePath = Field(default_factory=lambda: platformdirs.user_data_path("trainshed"))
+    cache_dir: AbsolutePath = Field(default_factory=lambda: platformdirs.user_cache_path("trainshed"))
+
+    admin_token: SecretStr | None = Field(default=None, min_length=MIN_TOKEN_LENGTH)
+    default_visibility: Literal["private", "team"] = "private"
+    max_upload_bytes: int = Field(default=200 * GIB, gt=0)
+    max_unpacked_bytes: int = Field(default=500 * GIB, gt=0)
+    max_archive_entries: int = Field(default=5_000_000, gt=0)
+    blob_grace_seconds: float = Field(default=3600, gt=0)
+
+    lease_seconds: float = Field(default=60, ge=2)
+    stop_grace_seconds: float = Field(default=30, ge=0)
+    console_logs: bool = True
+
+    sandbox: bool = True
+    allow_unsandboxed: bool = False
+    sandbox_paths: Annotated[tuple[Path, ...], NoDecode] = ()
+    job_variables: Annotated[tuple[str, ...], NoDecode] = ()
+
+    caffe_dir: AbsolutePath | None = None
+
+    @field_validator("sandbox_paths", "job_variables", mode="before")
+    @classmethod
+    def _split_commas(cls, value: object) -> object:
+        if isinstance(value, str):
+            return [part.strip() for part in value.split(",") if part.strip()]
+        return value
+
+    def required(self, name: Literal["database_url", "redis_url", "blob_url"]) -> str:
+        value: SecretStr | str | None = getattr(self, name)
+        if value is None:
+            raise TrainshedError(
+                f"{PREFIX}{name.upper()} is not set. Set it, or use `trainshed up`, which starts its own."
+            )
+        return value if isinstance(value, str) else value.get_secret_value()
+
+
+S = TypeVar("S", bound=_FromEnvironment)
+
+
+def load(kind: type[S]) -> S:
+    """Read the settings, and name the variable if one is wrong. Its value may be secret, so it is not shown."""
+    try:
+        return kind()
+    except ValidationError as error:
+        causes = (f"{PREFIX}{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
+        raise TrainshedError("; ".join(causes)) from None
+
+
+def whole_environment() -> dict[str, str]:
+    """For the service's own child processes. It holds secrets: never give it to a job."""
+    return dict(os.environ)
+
+
+def variables_for_jobs(settings: Settings) -> dict[str, str]:
+    names = (*_MACHINE_VARIABLES, *settings.job_variables)
+    return {name: os.environ[name] for name in names if name in os.environ}

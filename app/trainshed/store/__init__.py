@@ -1,0 +1,1 @@
+"""Internal. Postgres, the blob store and the broker."""

@@ -1,0 +1,1 @@
+"""Internal. Pure adapters between a solver and the program that trains it."""

@@ -1,0 +1,140 @@
+"""What a trainer is. The API checks a recipe with it; a worker carries out its plan."""
+
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+from pydantic import JsonValue
+
+from trainshed.domain.datasets import DatasetFacts
+from trainshed.domain.errors import JobFailure
+
+SpecT = TypeVar("SpecT")
+
+
+class Sources(Protocol):
+    """What a trainer may read. The service does the I/O."""
+
+    def datafile_text(self, spec_field: str) -> str:
+        """The text of the small datafile that this field of the spec names, without a BOM."""
+
+    def caffe_schema(self) -> bytes:
+        """Caffe's `caffe.proto`, as a serialized FileDescriptorProto."""
+
+
+@dataclass(frozen=True)
+class Recipe(Generic[SpecT]):
+    spec: SpecT
+    params: Mapping[str, JsonValue]
+    dataset: DatasetFacts | None
+    sources: Sources
+
+
+@dataclass(frozen=True)
+class JobPaths:
+    """Where things are while a job runs. `data` is read-only; the rest is the job's own."""
+
+    data: Path
+    """Holds a folder for each split."""
+    code: Path
+    """The working directory of every step."""
+    scratch: Path
+    model: Path
+    output: Path
+    checkpoint: Path
+
+
+@dataclass(frozen=True)
+class CaffeRuntime:
+    """Caffe's tools, and a `python` that has pycaffe."""
+
+
+@dataclass(frozen=True)
+class PythonRuntime:
+    """A `python` that has these requirements installed."""
+
+    requirements: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class ServiceRuntime:
+    """A `python` that has Trainshed itself, for the service's own work."""
+
+
+Runtime = CaffeRuntime | PythonRuntime | ServiceRuntime
+
+
+@dataclass(frozen=True)
+class Step:
+    """One program. The runtime's programs come first on its PATH, and a failure skips the later steps."""
+
+    argv: Sequence[str]
+    phase: str = "training"
+
+
+@dataclass(frozen=True)
+class Point:
+    """A metric's value. With no step, it gets the one after that metric's last."""
+
+    name: str
+    value: float
+    step: int | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    total: int | None = None
+
+
+class OutputReader:
+    """Turns a program's output into metrics and a verdict. Calls never overlap."""
+
+    progress: Progress | None = None
+    failure: JobFailure | None = None
+    """Once set, the program is stopped and the job fails with this, whatever the exit status."""
+
+    def read(self, lines: str) -> Sequence[Point]:
+        """Take some whole lines of stdout or of stderr. Each ends in LF, also where the program wrote CR."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    runtime: Runtime
+    steps: Sequence[Step]
+    reader: OutputReader
+    code_datafile_id: str | None = None
+    """Unpacked into the working directory."""
+    files: Mapping[Path, str] = field(default_factory=dict)
+    """Text files to write before the first step."""
+    readable: Sequence[Path] = ()
+    """Further paths that the sandbox must show, such as the trainer's own scripts."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    stop_signal: signal.Signals = signal.SIGTERM
+    model_files: Mapping[str, Path] = field(default_factory=dict)
+    """Files that success must leave, by their name under `model/`."""
+    select_checkpoint: Callable[[Sequence[str]], Sequence[str]] = list
+    """Given the paths in the checkpoint folder, those that together are worth saving."""
+
+
+class Trainer(Protocol[SpecT]):
+    """The checks raise InvalidInput, for `spec.FIELD`, `params.NAME` or `dataset_id`."""
+
+    runs_user_code: bool
+    model_file: str | None
+    """The one file under `model/` that `GET /model` returns; None for an archive of them all."""
+
+    def datafiles(self, spec: SpecT) -> Mapping[str, str]:
+        """The ids of the datafiles that the spec names, by its field."""
+
+    def check_solver(self, recipe: Recipe[SpecT]) -> None:
+        """Refuse what no job could put right by bringing its own dataset and params."""
+
+    def check_job(self, recipe: Recipe[SpecT]) -> None:
+        """Refuse whatever cannot run. It runs at submission, and again once the dataset is ready."""
+
+    def plan(self, recipe: Recipe[SpecT], paths: JobPaths, restored: Sequence[str]) -> Plan:
+        """`restored` lists the files that an earlier attempt left in the checkpoint folder."""

@@ -1,0 +1,1 @@
+"""Internal. Alembic migrations. A released one is never edited."""

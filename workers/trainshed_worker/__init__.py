@@ -1,0 +1,1 @@
+"""Internal. The Celery worker, which stages, runs and collects jobs."""
