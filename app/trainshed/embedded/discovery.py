@@ -1,0 +1,47 @@
+"""How other commands find the server that runs on a data directory."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+
+from trainshed.settings import Settings
+
+_RECORD = "server.json"
+
+
+@dataclass(frozen=True)
+class RunningServer:
+    url: str
+    token: str = field(repr=False)
+
+
+@contextmanager
+def announce(settings: Settings, server: RunningServer) -> Iterator[None]:
+    """The record counts only while it is locked, so one that a killed server left misleads nobody."""
+    record = settings.data_dir / _RECORD
+    draft = record.with_suffix(".new")
+    draft.touch(mode=0o600)
+    with draft.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        json.dump(asdict(server), file)
+        file.flush()
+        draft.rename(record)
+        try:
+            yield
+        finally:
+            record.unlink(missing_ok=True)
+
+
+def find_running(settings: Settings) -> RunningServer | None:
+    """The `trainshed up` that serves this data directory, if there is one and it is ready."""
+    try:
+        with (settings.data_dir / _RECORD).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return RunningServer(**json.load(file))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        pass
+    return None

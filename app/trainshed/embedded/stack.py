@@ -1,0 +1,153 @@
+"""Starts Postgres, Redis, the API and workers in that order, and stops them in the reverse."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from trainshed.embedded import data_directory
+from trainshed.embedded.address import LOOPBACK, Address, free_address
+from trainshed.embedded.discovery import RunningServer, find_running
+from trainshed.embedded.process import Process, socket_directory
+from trainshed.embedded.redis import Redis
+from trainshed.embedded.supervisor import supervised
+from trainshed.runtimes import programs
+from trainshed.settings import PREFIX, Settings, whole_environment
+
+log = logging.getLogger(__name__)
+
+_HAND_BACK_SECONDS = 15
+"""What a worker gets, beyond its jobs' grace, to save their checkpoints and queue them again."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    host: str = LOOPBACK
+    port: int = 0
+    workers: int = 1
+    cpus: int | None = None
+    """For each worker. Without it, a worker offers the whole machine."""
+    quiet: bool = False
+    """Send the API's and workers' output to log files, where Postgres's and Redis's always goes."""
+
+
+@contextmanager
+def running_stack(settings: Settings, layout: Layout) -> Iterator[RunningServer]:
+    with ExitStack() as cleanup:
+        cleanup.enter_context(data_directory.claim(settings.data_dir))
+        address = free_address(layout.host, layout.port)
+        _logs(settings).mkdir(exist_ok=True)
+        settings, stores = _start_stores(settings, cleanup)
+        service = _start_service(settings, layout, address, cleanup)
+        cleanup.enter_context(supervised([*stores, *service]))
+        yield RunningServer(address.url, _admin_token(settings))
+
+
+@contextmanager
+def temporary_server(settings: Settings) -> Iterator[RunningServer]:
+    """The stack for one command's use, on a free port.
+
+    It is not announced, because it would vanish under whoever found it. Another such command waits its turn.
+    """
+    with ExitStack() as cleanup:
+        server, waited = None, False
+        while server is None:
+            try:
+                server = cleanup.enter_context(running_stack(settings, Layout(quiet=True)))
+            except data_directory.InUse:
+                if not waited:
+                    log.warning("Waiting for another Trainshed command that uses %s.", settings.data_dir)
+                time.sleep(0.2)
+                server, waited = find_running(settings), True
+        yield server
+
+
+def admin_token_file(settings: Settings) -> Path:
+    return settings.data_dir / "admin-token"
+
+
+def _start_stores(settings: Settings, cleanup: ExitStack) -> tuple[Settings, list[Process]]:
+    """Start what no setting points elsewhere, and return settings that point at everything."""
+    # psycopg is slow to import, and `find_running` should not wait for it.
+    from trainshed.embedded.postgres import Postgres, major_version
+
+    settings, processes = settings.model_copy(), []
+    sockets = cleanup.enter_context(socket_directory())
+    if settings.database_url is None:
+        data = settings.data_dir / "postgres"
+        bin_directory = programs.postgres_bin(settings, major_version(data))
+        postgres = Postgres(bin_directory, data, sockets, _logs(settings) / "postgres.log")
+        cleanup.callback(postgres.stop)
+        postgres.start()
+        settings.database_url = SecretStr(postgres.ensure_database("trainshed"))
+        processes.append(postgres.process)
+    if settings.redis_url is None:
+        redis = Redis(programs.redis_server(settings), sockets, _logs(settings) / "redis.log")
+        cleanup.callback(redis.stop)
+        redis.start()
+        settings.redis_url = SecretStr(redis.url)
+        processes.append(redis.process)
+    if settings.blob_url is None:
+        settings.blob_url = str(settings.data_dir / "blobs")
+    return settings, processes
+
+
+def _start_service(settings: Settings, layout: Layout, address: Address, cleanup: ExitStack) -> list[Process]:
+    environment = whole_environment() | _as_variables(settings)
+
+    def child(name: str, *arguments: str, stop_seconds: float = 10) -> Process:
+        # -P keeps the working directory off sys.path, where a user's own files could shadow a module.
+        argv = [sys.executable, "-P", "-m", "trainshed", *arguments]
+        output = _logs(settings) / f"{name}.log" if layout.quiet else None
+        return Process(name, argv, environment, output, stop_seconds=stop_seconds)
+
+    child("migrate", "migrate").run()
+
+    api = child("api", "api", "--host", address.host, "--port", str(address.port))
+    cpus = ["--cpus", str(layout.cpus)] if layout.cpus else []
+    stop_seconds = settings.stop_grace_seconds + _HAND_BACK_SECONDS
+    workers = [
+        child(f"worker-{number + 1}", "worker", *cpus, stop_seconds=stop_seconds)
+        for number in range(layout.workers)
+    ]
+    heartbeat = settings.data_dir / "worker-alive"
+    heartbeat.unlink(missing_ok=True)
+
+    for process in (api, *workers):
+        cleanup.callback(process.stop)
+        process.start()
+    cleanup.callback(_ask_all_to_stop, workers)
+    api.wait_until(lambda: address.answers("/readyz"))
+    for worker in workers:
+        worker.wait_until(heartbeat.exists)
+    return [api, *workers]
+
+
+def _ask_all_to_stop(workers: Sequence[Process]) -> None:
+    """Their grace periods then overlap, and no job is handed to a worker that is about to stop."""
+    for worker in workers:
+        worker.ask_to_stop()
+
+
+def _as_variables(settings: Settings) -> Mapping[str, str]:
+    def text(value: object) -> str:
+        if isinstance(value, SecretStr):
+            return value.get_secret_value()
+        return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+    return {f"{PREFIX}{name.upper()}": text(value) for name, value in settings if value is not None}
+
+
+def _admin_token(settings: Settings) -> str:
+    if settings.admin_token:
+        return settings.admin_token.get_secret_value()
+    return admin_token_file(settings).read_text().strip()
+
+
+def _logs(settings: Settings) -> Path:
+    return settings.data_dir / "logs"
