@@ -14,7 +14,7 @@ PREFIX = "TRAINSHED_"
 GIB = 1024**3
 MIN_TOKEN_LENGTH = 16
 
-# How this machine reaches the network and which processor kernels work on it. None is a secret of the service.
+# How this machine reaches the network, and which processor kernels work on it.
 _MACHINE_VARIABLES = (
     "TZ",
     "SSL_CERT_FILE",
@@ -75,6 +75,10 @@ class Settings(_FromEnvironment):
             return [part.strip() for part in value.split(",") if part.strip()]
         return value
 
+    @property
+    def heartbeat_seconds(self) -> float:
+        return min(self.lease_seconds / 5, 5)
+
     def required(self, name: Literal["database_url", "redis_url", "blob_url"]) -> str:
         value: SecretStr | str | None = getattr(self, name)
         if value is None:
@@ -88,7 +92,7 @@ S = TypeVar("S", bound=_FromEnvironment)
 
 
 def load(kind: type[S]) -> S:
-    """Read the settings, and name the variable if one is wrong. Its value may be secret, so it is not shown."""
+    """Read the settings. An error names the variable but not its value, which may be secret."""
     try:
         return kind()
     except ValidationError as error:

@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from trainshed.domain.datasets import DatasetFacts
 from trainshed.domain.errors import JobFailure
+from trainshed.domain.placement import Ability
 
 SpecT = TypeVar("SpecT")
 
@@ -95,6 +96,7 @@ class OutputReader:
     progress: Progress | None = None
     failure: JobFailure | None = None
     """Once set, the program is stopped and the job fails with this, whatever the exit status."""
+    warnings: Sequence[str] = ()
 
     def read(self, lines: str) -> Sequence[Point]:
         """Take some whole lines of stdout or of stderr. Each ends in LF, also where the program wrote CR."""
@@ -123,7 +125,7 @@ class Plan:
 class Trainer(Protocol[SpecT]):
     """The checks raise InvalidInput, for `spec.FIELD`, `params.NAME` or `dataset_id`."""
 
-    runs_user_code: bool
+    needs: frozenset[Ability]
     model_file: str | None
     """The one file under `model/` that `GET /model` returns; None for an archive of them all."""
 

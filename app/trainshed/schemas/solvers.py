@@ -1,0 +1,21 @@
+from pydantic import JsonValue
+
+from trainshed.domain.fields import Id, Name, Params, Strict
+from trainshed.schemas.common import Resource, Visibility
+from trainshed.trainers.registry import Spec
+
+
+class SolverRequest(Strict):
+    name: Name | None = None
+    spec: Spec
+    dataset_id: Id | None = None
+    """The dataset of jobs that name none."""
+    params: Params = {}
+    """Defaults, which a job's params override name by name."""
+    visibility: Visibility | None = None
+
+
+class Solver(Resource):
+    spec: Spec
+    dataset_id: str | None
+    params: dict[str, JsonValue]

@@ -1,0 +1,133 @@
+"""Blobs in an S3 bucket. The endpoint and keys come from boto3's usual sources."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from trainshed.domain.errors import Unavailable
+from trainshed.store.blobs.protocol import READ_BYTES, BlobMissing
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+    from mypy_boto3_s3.type_defs import CompletedPartTypeDef
+
+PART_BYTES = 8 * 1024 * 1024
+# S3 allows 10,000 parts. Growing them after every so many reaches 820 GiB, and keeps usual uploads lean.
+_PARTS_OF_ONE_SIZE = 500
+
+
+@contextmanager
+def _outages(key: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        code = error.response.get("Error", {}).get("Code")
+        if code in ("NoSuchKey", "InvalidRange"):
+            raise BlobMissing(key) from error
+        raise Unavailable(f"S3 answered {code} to {error.operation_name}.") from error
+    except BotoCoreError as error:
+        raise Unavailable(f"S3 cannot be used ({type(error).__name__}).") from error
+
+
+class _Writer:
+    def __init__(self, client: "S3Client", bucket: str, key: str) -> None:
+        self._client, self._bucket, self._key = client, bucket, key
+        self._pending = bytearray()
+        self._upload_id: str | None = None
+        self._parts: list[CompletedPartTypeDef] = []
+
+    def write(self, data: bytes) -> None:
+        self._pending += data
+        if len(self._pending) >= PART_BYTES * (1 + len(self._parts) // _PARTS_OF_ONE_SIZE):
+            with _outages():
+                self._send_part()
+
+    def _send_part(self) -> None:
+        if self._upload_id is None:
+            self._upload_id = self._client.create_multipart_upload(Bucket=self._bucket, Key=self._key)[
+                "UploadId"
+            ]
+        number = len(self._parts) + 1
+        part = self._client.upload_part(
+            Bucket=self._bucket,
+            Key=self._key,
+            UploadId=self._upload_id,
+            PartNumber=number,
+            Body=bytes(self._pending),
+        )
+        self._parts.append({"PartNumber": number, "ETag": part["ETag"]})
+        self._pending.clear()
+
+    def commit(self) -> None:
+        with _outages():
+            if self._upload_id is None:
+                self._client.put_object(Bucket=self._bucket, Key=self._key, Body=bytes(self._pending))
+                return
+            if self._pending:
+                self._send_part()
+            self._client.complete_multipart_upload(
+                Bucket=self._bucket,
+                Key=self._key,
+                UploadId=self._upload_id,
+                MultipartUpload={"Parts": self._parts},
+            )
+
+    def abort(self) -> None:
+        if self._upload_id is not None:
+            with suppress(BotoCoreError, ClientError):
+                self._client.abort_multipart_upload(
+                    Bucket=self._bucket, Key=self._key, UploadId=self._upload_id
+                )
+
+
+class S3Store:
+    def __init__(self, bucket: str, prefix: str) -> None:
+        self._bucket = bucket
+        self._prefix = f"{prefix}/" if prefix else ""
+        config = Config(
+            signature_version="s3v4",
+            s3={"addressing_style": "path"},
+            connect_timeout=5,
+            retries={"mode": "standard", "total_max_attempts": 3},
+            max_pool_connections=64,
+            # Parts with checksums are refused unless their upload announced them, which not every
+            # S3-compatible server understands. Workers check our own SHA-256 instead.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        with _outages():
+            self._client = boto3.Session().client("s3", config=config)
+
+    def writer(self, key: str) -> _Writer:
+        return _Writer(self._client, self._bucket, self._prefix + key)
+
+    def read(self, key: str, start: int, stop: int) -> Generator[bytes]:
+        if start >= stop:
+            return
+        with _outages(key):
+            found = self._client.get_object(
+                Bucket=self._bucket, Key=self._prefix + key, Range=f"bytes={start}-{stop - 1}"
+            )
+            with closing(found["Body"]) as body:
+                if found["ContentLength"] != stop - start:
+                    raise BlobMissing(key)
+                yield from body.iter_chunks(READ_BYTES)
+
+    def delete(self, key: str) -> None:
+        key = self._prefix + key
+        with _outages():
+            for upload in self._client.list_multipart_uploads(Bucket=self._bucket, Prefix=key).get(
+                "Uploads", []
+            ):
+                self._client.abort_multipart_upload(
+                    Bucket=self._bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+                )
+            self._client.delete_object(Bucket=self._bucket, Key=key)
+
+    def check(self) -> None:
+        with _outages():
+            self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)

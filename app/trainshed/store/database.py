@@ -1,0 +1,70 @@
+"""Connections to Postgres, and transactions on them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+import psycopg
+from sqlalchemy import Engine, create_engine, exc, func, select
+from sqlalchemy.orm import Session
+
+from trainshed.domain.errors import TrainshedError, Unavailable
+from trainshed.store.broker import Message
+
+
+class Lock(IntEnum):
+    """Advisory locks. The numbers spell "TS", to keep clear of other users of the database."""
+
+    MIGRATION = 0x5453_0001
+    PLACEMENT = 0x5453_0002
+    RECONCILER = 0x5453_0003
+
+
+class Transaction(Session):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine, expire_on_commit=False)
+        self.outbox: list[Message] = []
+        """Sent after the commit, and dropped with a rollback."""
+
+    def lock(self, lock: Lock) -> None:
+        self.execute(select(func.pg_advisory_xact_lock(int(lock))))
+
+    def try_lock(self, lock: Lock) -> bool:
+        return bool(self.scalar(select(func.pg_try_advisory_xact_lock(int(lock)))))
+
+
+class Database:
+    def __init__(self, url: str, lease_seconds: float) -> None:
+        try:
+            given = psycopg.conninfo.conninfo_to_dict(url)
+        except psycopg.ProgrammingError:
+            # Its message would repeat the URL, password and all.
+            raise TrainshedError(
+                "TRAINSHED_DATABASE_URL should look like postgresql://USER:PASSWORD@HOST/NAME"
+            ) from None
+        # A frozen process loses its locks, and those who wait for them go on, well within one lease.
+        milliseconds = lease_seconds * 1000
+        options = (
+            f"-c idle_in_transaction_session_timeout={milliseconds * 0.5:.0f} "
+            f"-c lock_timeout={milliseconds * 0.6:.0f} -c timezone=UTC -c jit=off {given.get('options', '')}"
+        )
+        defaults = {"connect_timeout": 5, "keepalives_idle": 15, "tcp_user_timeout": 30_000}
+        self.engine = create_engine(
+            "postgresql+psycopg://",
+            connect_args={**defaults, **given, "options": options, "client_encoding": "utf8"},
+            pool_pre_ping=True,
+            pool_use_lifo=True,
+            pool_size=8,
+            max_overflow=8,
+            hide_parameters=True,
+        )
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        try:
+            with Transaction(self.engine) as transaction, transaction.begin():
+                yield transaction
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            if isinstance(error, exc.OperationalError | exc.TimeoutError) or error.connection_invalidated:
+                raise Unavailable("Postgres is not answering. Try again shortly.") from error
+            raise

@@ -1,0 +1,101 @@
+"""The `command` trainer: any program, with no SDK."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from trainshed.domain.errors import InvalidInput
+from trainshed.domain.fields import Id, Strict, Text
+from trainshed.domain.placement import Ability
+from trainshed.trainers.metric_lines import MetricLines, MetricName, MetricRegex
+from trainshed.trainers.protocol import JobPaths, Plan, PythonRuntime, Recipe, Step
+
+# Linux refuses a single argument or variable of 128 KiB.
+MAX_COMMAND_BYTES = 100_000
+
+_PLACEHOLDER = re.compile(r"\{\{ *([^\W\d][\w.-]*) *\}\}")
+
+
+def _not_reserved(name: str) -> str:
+    if name.startswith("TRAINSHED_"):
+        raise ValueError("the service sets the TRAINSHED_ variables; choose another name")
+    return name
+
+
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_reserved)]
+
+
+class CommandSpec(Strict):
+    trainer: Literal["command"]
+    command: list[Text] = Field(min_length=1)
+    """The program and its arguments, which no shell reads. `{{name}}` stands for a param."""
+    code_datafile_id: Id | None = None
+    """An archive or single file, which becomes the working directory."""
+    requirements: list[Text] = Field(default=[], max_length=2000)
+    """Lines as in a requirements file, installed into a cached Python environment."""
+    env: dict[VariableName, Text] = {}
+    metrics: dict[MetricName, MetricRegex] = Field(default={}, max_length=100)
+    """For each metric, an RE2 expression whose one group captures its value in a line of output."""
+    params_as_flags: bool = False
+    """Append `--name value` for each param that has no placeholder."""
+
+
+class CommandTrainer:
+    needs = frozenset({Ability.USER_CODE})
+    model_file: str | None = None
+
+    def datafiles(self, spec: CommandSpec) -> Mapping[str, str]:
+        return {"code_datafile_id": spec.code_datafile_id} if spec.code_datafile_id else {}
+
+    def check_solver(self, recipe: Recipe[CommandSpec]) -> None:
+        if not recipe.spec.command[0].strip():
+            raise InvalidInput("spec.command", "the first item names the program, and cannot be empty")
+        _limit_size("spec.command", recipe.spec.command)
+        _limit_size("spec.env", [*recipe.spec.env, *recipe.spec.env.values()])
+
+    def check_job(self, recipe: Recipe[CommandSpec]) -> None:
+        self.check_solver(recipe)
+        _argv(recipe.spec, recipe.params)
+
+    def plan(self, recipe: Recipe[CommandSpec], paths: JobPaths, restored: Sequence[str]) -> Plan:
+        spec = recipe.spec
+        return Plan(
+            runtime=PythonRuntime(spec.requirements),
+            steps=[Step(_argv(spec, recipe.params))],
+            reader=MetricLines(spec.metrics),
+            code_datafile_id=spec.code_datafile_id,
+            env=spec.env,
+        )
+
+
+def as_argument(value: JsonValue) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _argv(spec: CommandSpec, params: Mapping[str, JsonValue]) -> list[str]:
+    values = {name: as_argument(value) for name, value in params.items()}
+    placed = [name for argument in spec.command for name in _PLACEHOLDER.findall(argument)]
+    for name in placed:
+        if name not in values:
+            raise InvalidInput(
+                f"params.{name}", f"the command uses {{{{{name}}}}}, so this param is required"
+            )
+    flags = []
+    if spec.params_as_flags:
+        flags = [part for name in values if name not in placed for part in (f"--{name}", values[name])]
+    # Measured before substituting, which could otherwise multiply a large param many times over.
+    _limit_size("params", [*spec.command, *(values[name] for name in placed), *flags])
+    return [_PLACEHOLDER.sub(lambda found: values[found[1]], argument) for argument in spec.command] + flags
+
+
+def _limit_size(field: str, parts: Sequence[str]) -> None:
+    size = 0
+    for part in parts:
+        size += len(part.encode()) + 1
+        if size > MAX_COMMAND_BYTES:
+            raise InvalidInput(
+                field, f"too long: a command or its env holds {MAX_COMMAND_BYTES} bytes. Upload it as code."
+            )

@@ -1,0 +1,18 @@
+"""Every trainer, by the name in a spec's `trainer` field."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter
+
+from trainshed.trainers.caffe import CaffeSpec, CaffeTrainer
+from trainshed.trainers.command import CommandSpec, CommandTrainer
+from trainshed.trainers.protocol import Trainer
+
+Spec = Annotated[CommandSpec | CaffeSpec, Field(discriminator="trainer")]
+SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
+
+TRAINERS: Mapping[str, Trainer[Any]] = {
+    "command": CommandTrainer(),
+    "caffe": CaffeTrainer(),
+}
