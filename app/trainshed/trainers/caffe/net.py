@@ -1,0 +1,168 @@
+"""A net as one phase sees it, and the checks that need no dataset."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trainshed.domain.errors import InvalidInput
+from trainshed.trainers.caffe import layers
+from trainshed.trainers.caffe.prototxt import Proto, Prototxt, clone
+
+_PATH_FIELDS = frozenset({"source", "root_folder", "mean_file", "file_name"})
+
+
+class Classifier(NamedTuple):
+    """A layer that looks up a score by the label's number, which Caffe does without checking the range."""
+
+    layer: str
+    """The layer whose `num_output` sets the number of scores."""
+    outputs: int
+    ignored_label: int | None
+
+
+class _Channels(NamedTuple):
+    layer: str
+    number: int
+    is_flat: bool
+    """The blob has one value a channel."""
+
+
+@dataclass(frozen=True)
+class Net:
+    """`message` has only the layers that are active in this phase."""
+
+    phase: str
+    message: Proto
+    source: Prototxt
+
+    @classmethod
+    def select(cls, whole: Proto, source: Prototxt, phase: str, solver_state: Proto | None) -> "Net":
+        """Apply the include and exclude rules as Caffe would, and refuse layers that cannot run here."""
+        message = clone(whole)
+        message.ClearField("layer")
+        if not message.state.HasField("phase"):
+            message.state.phase = phase
+        if solver_state is not None:
+            message.state.MergeFrom(solver_state)
+        net, stages = cls(phase, message, source), set(message.state.stage)
+        for layer in whole.layer:
+            if layer.include and layer.exclude:
+                raise net.error(layer, "has both include and exclude rules. Keep one kind")
+            matches = any(_meets(message.state, stages, rule) for rule in layer.include or layer.exclude)
+            if matches == bool(layer.include):
+                net._check_type(layer)
+                active = message.layer.add()
+                active.CopyFrom(layer)
+                active.ClearField("include")
+                active.ClearField("exclude")
+        net._check_inputs()
+        return net
+
+    @property
+    def data_layer(self) -> Proto | None:
+        return next((layer for layer in self.message.layer if layer.type in layers.DATA), None)
+
+    @property
+    def data_path(self) -> str | None:
+        """Where the author kept the data."""
+        if (layer := self.data_layer) is None:
+            return None
+        return str(layer.data_param.source if layer.type == "Data" else layer.image_data_param.source)
+
+    def error(self, layer: Proto, cause: str, *, at: tuple[str, str] | None = None) -> InvalidInput:
+        return self.source.error(f'layer "{layer.name}" {cause}', at=at or ("name", layer.name))
+
+    def check_wiring(self) -> None:
+        if not self.message.layer:
+            raise self.source.error(f"has no layers for the {self.phase} phase")
+        blobs: set[str] = set()
+        for layer in self.message.layer:
+            if unknown := next((name for name in layer.bottom if name not in blobs), None):
+                cause = f'reads "{unknown}", which no earlier layer of the {self.phase} phase produces'
+                if not blobs:
+                    cause += f". Add a data layer for {self.phase}"
+                raise self.error(layer, cause, at=("bottom", unknown))
+            blobs.update(layer.top)
+
+    def forget_machine(self) -> None:
+        """Drop what belongs to the author's machine: every path, and the choice of cuDNN."""
+        for layer in self.message.layer:
+            for field, options in layer.ListFields():
+                if field.name.endswith("_param"):
+                    for option, _ in options.ListFields():
+                        if option.name in _PATH_FIELDS or option.name == "engine":
+                            options.ClearField(option.name)
+
+    def classifiers(self) -> Iterator[Classifier]:
+        """Those that read the data layer's labels, where the number of scores follows from the text."""
+        labels: set[str] = set()
+        channels: dict[str, _Channels | None] = {}
+        for layer in self.message.layer:
+            inputs = [channels.get(name) for name in layer.bottom]
+            if layer.type in layers.DATA:
+                labels.update(layer.top[1:])
+            elif layer.type == "Split" and labels.intersection(layer.bottom):
+                labels.update(layer.top)
+            elif layer.type in {*layers.CLASS_LOSSES, "Accuracy"} and labels.intersection(layer.bottom[1:2]):
+                options = layer.accuracy_param if layer.type == "Accuracy" else layer.loss_param
+                ignored = options.ignore_label if options.HasField("ignore_label") else None
+                if scores := inputs[0]:
+                    yield Classifier(scores.layer, scores.number, ignored)
+            channels.update(dict.fromkeys(layer.top, _channels_after(layer, inputs[0] if inputs else None)))
+
+    def _check_type(self, layer: Proto) -> None:
+        at = ("type", layer.type)
+        if layer.type in layers.REFUSED:
+            raise self.error(layer, f"has type {layer.type}, which {layers.REFUSED[layer.type]}", at=at)
+        if layer.type not in layers.KNOWN:
+            by_lower_case = {name.lower(): name for name in layers.KNOWN}
+            similar = difflib.get_close_matches(layer.type[:50].lower(), by_lower_case, n=1, cutoff=0.8)
+            hint = f'. Did you mean "{by_lower_case[similar[0]]}"?' if similar else ""
+            raise self.error(layer, f'has type "{layer.type}", which Caffe 1.0 does not have{hint}', at=at)
+        if layer.type == "InfogainLoss" and len(layer.bottom) < 3:
+            raise self.error(
+                layer,
+                "reads its matrix from a file, which the service cannot supply. Pass it as a third bottom",
+            )
+
+    def _check_inputs(self) -> None:
+        if self.message.input:
+            raise self.source.error(
+                "is a deploy net: it has `input` where training needs a Data or ImageData layer. "
+                "Send the net that was used for training, often called train_val.prototxt",
+                at=("input", self.message.input[0]),
+            )
+        data_layers = [layer for layer in self.message.layer if layer.type in layers.DATA]
+        if len(data_layers) > 1:
+            raise self.error(
+                data_layers[1],
+                f"is a second data layer in the {self.phase} phase, but a split can feed only one. "
+                "Give each its own `include { phase: … }`, or remove one",
+            )
+        for layer in data_layers:
+            options = layer.data_param if layer.type == "Data" else layer.image_data_param
+            if not options.batch_size:
+                raise self.error(layer, "needs a batch_size of at least 1")
+
+
+def _meets(state: Proto, stages: set[str], rule: Proto) -> bool:
+    return (
+        (not rule.HasField("phase") or rule.phase == state.phase)
+        and (not rule.HasField("min_level") or state.level >= rule.min_level)
+        and (not rule.HasField("max_level") or state.level <= rule.max_level)
+        and stages.issuperset(rule.stage)
+        and stages.isdisjoint(rule.not_stage)
+    )
+
+
+def _channels_after(layer: Proto, before: _Channels | None) -> _Channels | None:
+    if layer.type == "InnerProduct" and layer.inner_product_param.axis == 1:
+        return _Channels(layer.name, layer.inner_product_param.num_output, is_flat=True)
+    if layer.type in {"Convolution", "Deconvolution"}:
+        return _Channels(layer.name, layer.convolution_param.num_output, is_flat=False)
+    if before and layer.type == "Pooling":
+        return before._replace(is_flat=before.is_flat or layer.pooling_param.global_pooling)
+    if before and (layer.type in layers.SAME_SHAPE or (layer.type == "Flatten" and before.is_flat)):
+        return before
+    return None

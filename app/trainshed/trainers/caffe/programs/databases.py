@@ -1,0 +1,88 @@
+"""Finds the database in a split, makes it usable from a read-only mount, and checks its labels."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Iterator, NamedTuple, Set, Tuple
+
+from google.protobuf.message import DecodeError
+
+from . import messages, records
+from .task import DATA_LINK, DatasetError, Feed
+
+_READERS = {"LMDB": records.lmdb_values, "LEVELDB": records.leveldb_values}
+
+
+class Staged(NamedTuple):
+    backend: str
+    records: int
+
+
+def stage(feed: Feed) -> Staged:
+    folder, backend = _find(feed.split)
+    _mirror(folder, Path(feed.source))
+    try:
+        count, labels = _scan(_READERS[backend](feed.source))
+    except records.Unreadable as error:
+        raise DatasetError(f"the database {_shown(folder)} is damaged ({error}). Upload it again.") from None
+    except DecodeError:
+        raise DatasetError(f"the database {_shown(folder)} has a record that is no Caffe Datum.") from None
+    if not count:
+        raise DatasetError(f"the database {_shown(folder)} is empty.")
+    for layer, outputs, ignored in feed.classifiers:
+        strays = [label for label in labels if not 0 <= label < outputs and label != ignored]
+        if strays:
+            raise DatasetError(
+                f'the database {_shown(folder)} has the label {max(strays)}, but the layer "{layer}" has '
+                f"{outputs} outputs, for labels 0 to {outputs - 1}. Raise its num_output, or renumber them."
+            )
+
+    net = messages.read(feed.net_file, messages.caffe_pb2.NetParameter())
+    options = messages.data_options(net)
+    options.backend = options.DB.Value(backend)
+    messages.write(feed.net_file, net)
+    return Staged(backend, count)
+
+
+def _find(split: str) -> Tuple[Path, str]:
+    found = []
+    for folder, _, names in os.walk(f"{DATA_LINK}/{split}"):
+        if "data.mdb" in names:
+            found.append((Path(folder), "LMDB"))
+        elif "CURRENT" in names and any(name.startswith("MANIFEST-") for name in names):
+            found.append((Path(folder), "LEVELDB"))
+    if not found:
+        raise DatasetError(
+            f"the split {split} has no LMDB (data.mdb) and no LevelDB (CURRENT, MANIFEST-*). "
+            "For a folder of images a label, create the dataset with the format `images`."
+        )
+    if len(found) > 1:
+        examples = ", ".join(sorted(_shown(folder) for folder, _ in found)[:3])
+        raise DatasetError(f"the split {split} has {len(found)} databases ({examples}). Give each split one.")
+    return found[0]
+
+
+def _mirror(folder: Path, mirror: Path) -> None:
+    """Both kinds take a lock, and LevelDB writes a log. Neither changes its big files, so links will do."""
+    mirror.mkdir()
+    for file in folder.iterdir():
+        if file.name == "data.mdb" or file.suffix in (".ldb", ".sst"):
+            (mirror / file.name).symlink_to(file.resolve())
+        elif file.name == "CURRENT" or file.name.startswith("MANIFEST-") or file.suffix == ".log":
+            shutil.copyfile(file, mirror / file.name)
+
+
+def _scan(values: Iterator[bytes]) -> Tuple[int, Set[int]]:
+    datum = messages.caffe_pb2.Datum()
+    count, labels = 0, set()
+    for value in values:
+        datum.ParseFromString(value)
+        if not (datum.channels or datum.encoded):
+            raise DecodeError
+        labels.add(datum.label)
+        count += 1
+    return count, labels
+
+
+def _shown(folder: Path) -> str:
+    return repr(os.fsencode(folder.relative_to(DATA_LINK)).decode(errors="replace"))
