@@ -49,6 +49,8 @@ class Entry:
     content: io.BufferedReader | None
     """None for a folder."""
     executable: bool = False
+    in_archive: bool = True
+    """False for a datafile that is its own only entry."""
 
 
 def bad_archive(message: str) -> JobFailure:

@@ -9,6 +9,7 @@ import tarfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+from trainshed.domain.errors import JobFailure
 from trainshed_worker.archives import tars, zips
 from trainshed_worker.archives.entries import (
     Entry,
@@ -25,12 +26,12 @@ _DECOMPRESSORS: dict[re.Pattern[bytes], Callable[[IO[bytes]], Any]] = {
     re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"): bz2.open,
     re.compile(rb"\xfd7zXZ\x00"): lzma.open,
 }
-_TAR_NAME = re.compile(r".*\.(tar|tar\.(gz|bz2|xz)|tgz|tbz2?|txz)", re.IGNORECASE | re.DOTALL)
-_ARCHIVE_EXTENSIONS = {"zip", "tar", "tgz", "tbz", "tbz2", "txz", "gz", "bz2", "xz"}
+_TAR_EXTENSIONS = {"tar", "tgz", "tbz", "tbz2", "txz"}
+_ARCHIVE_EXTENSIONS = {"zip", "gz", "bz2", "xz", *_TAR_EXTENSIONS}
 _UNSUPPORTED_EXTENSIONS = {"7z", "rar", "zst", "tzst", "lz4"}
 _DOCUMENT_EXTENSIONS = {
     *("npz", "pt", "pth", "pt2", "ckpt", "keras", "nemo", "skops", "joblib", "pkl", "rds", "rdata"),
-    *("pt.tar", "pth.tar", "ckpt.tar"),  # a PyTorch habit: these are no tars
+    *("pt.tar", "pth.tar", "ckpt.tar"),  # PyTorch users' name for what is no tar
     *("xlsx", "docx", "pptx", "ods", "odt", "epub", "numbers", "whl", "egg", "jar", "pyz"),
 }
 # The `.2` of `digits-v1.2`, or of a second download, is no extension.
@@ -45,7 +46,7 @@ def read_entries(
     `whatever_its_name` is for callers with no use for a packed file: only known document formats stay whole.
     """
     datafile = quoted(name)
-    extension = match[1] if (match := _EXTENSION.search(name.lower())) else None
+    extension = _extension_of(name)
     head = file.read(tarfile.BLOCKSIZE)
     file.seek(0)
     is_tar, is_zip = tars.starts_a_tar(head), head.startswith(zips.MAGIC)
@@ -81,6 +82,10 @@ def read_entries(
         yield _lone_file(file, name, datafile, intake)
 
 
+def _extension_of(name: str) -> str | None:
+    return match[1] if (match := _EXTENSION.search(name.lower())) else None
+
+
 def _read_decompressed(stream: IO[bytes], name: str, inner_name: str, intake: Intake) -> Iterator[Entry]:
     datafile = quoted(name)
     with reporting_damage(datafile):
@@ -88,7 +93,7 @@ def _read_decompressed(stream: IO[bytes], name: str, inner_name: str, intake: In
         stream.seek(0)
     if tars.starts_a_tar(head):
         yield from tars.read_tar(stream, datafile, intake)
-    elif _TAR_NAME.fullmatch(name) and not inner_name.lower().endswith((".pt.tar", ".pth.tar", ".ckpt.tar")):
+    elif _extension_of(name) in _TAR_EXTENSIONS or _extension_of(inner_name) == "tar":
         raise _no_archive(datafile, head)
     else:
         yield _lone_file(stream, inner_name, datafile, intake)
@@ -96,10 +101,11 @@ def _read_decompressed(stream: IO[bytes], name: str, inner_name: str, intake: In
 
 def _lone_file(stream: IO[bytes], name: str, datafile: str, intake: Intake) -> Entry:
     intake.charge(datafile, entries=1)
-    return Entry(safe_path(name, datafile), datafile, content_of(stream, datafile, charged_to=intake))
+    content = content_of(stream, datafile, charged_to=intake)
+    return Entry(safe_path(name, datafile), datafile, content, in_archive=False)
 
 
-def _no_archive(datafile: str, head: bytes) -> Exception:
+def _no_archive(datafile: str, head: bytes) -> JobFailure:
     found = f"it starts with {head[:24]!r}" if head.strip(b"\0") else "it is empty"
     return bad_archive(
         f"{datafile} is named like an archive, but is none or is corrupt: {found}. "

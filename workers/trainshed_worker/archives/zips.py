@@ -12,6 +12,7 @@ from trainshed_worker.archives.entries import (
     Intake,
     bad_archive,
     content_of,
+    damaged,
     not_a_file,
     reporting_damage,
     too_large,
@@ -23,11 +24,11 @@ MAX_DIRECTORY_BYTES = 128 * 1024**2
 _DIRECTORY_RECORD = b"PK\x01\x02"
 _END_RECORD_SEARCH_BYTES = 128 * 1024
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_OTHER_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard"}
 
-# Entries that give away a PyTorch, Keras, Office, Java or wheel file.
+# Entries that give away a Keras, Office, Java or wheel file.
 _DOCUMENT_PART = re.compile(
-    r"[^/]+/\.data/serialization_id|[^/]+/data/0|model\.weights\.h5|\[Content_Types\]\.xml"
-    r"|META-INF/MANIFEST\.MF|[^/]+\.dist-info/WHEEL"
+    r"model\.weights\.h5|\[Content_Types\]\.xml|META-INF/MANIFEST\.MF|[^/]+\.dist-info/WHEEL"
 )
 
 
@@ -64,18 +65,22 @@ def is_one_document(opened: zipfile.ZipFile) -> bool:
     """Whether this is a format that is a zip only on the inside, such as NumPy's `.npz`."""
     names = opened.namelist()
     is_npz = bool(names) and all(name.endswith(".npy") and "/" not in name for name in names)
-    return is_npz or any(_DOCUMENT_PART.fullmatch(name) for name in names)
+    is_pytorch = {"data.pkl", "version"} <= {name.partition("/")[2] for name in names}
+    return is_npz or is_pytorch or any(_DOCUMENT_PART.fullmatch(name) for name in names)
 
 
 def read_zip(opened: zipfile.ZipFile, archive: str, intake: Intake) -> Iterator[Entry]:
     members = opened.infolist()
     intake.require_room(archive, entries=len(members), size=sum(member.file_size for member in members))
     for member in members:
+        # After a corrupt length, zipfile takes the next records for this one's comment and says nothing.
+        if _DIRECTORY_RECORD in member.comment:
+            raise damaged(archive, "its list of files is garbled")
         # Windows PowerShell writes backslashes, though the format forbids them.
         name = _name_of(member, archive, intake).replace("\\", "/")
         place = f"{quoted(name)} in {archive}"
         mode = member.external_attr >> 16
-        folder = name.endswith("/") or stat.S_ISDIR(mode)
+        folder = name.endswith("/") or (stat.S_ISDIR(mode) and not member.file_size)
         path = intake.admit(name, place, size=member.file_size, folder=folder)
         if path is None:
             continue
@@ -111,5 +116,5 @@ def _require_readable(member: zipfile.ZipInfo, place: str, mode: int) -> None:
         raise bad_archive(f"{place} is encrypted. Pack it without a password.")
     # zipfile also knows bzip2 and LZMA, but puts no bound on how much of them it inflates at once.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        method = zipfile.compressor_names.get(member.compress_type, f"method {member.compress_type}")  # type: ignore[attr-defined]
+        method = _OTHER_METHODS.get(member.compress_type, f"method {member.compress_type}")
         raise bad_archive(f"{place} is compressed with {method}. Use zip's usual Deflate, or upload a tar.")

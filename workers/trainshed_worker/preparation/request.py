@@ -25,7 +25,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Request:
-    """Success leaves `destination/SPLIT.tar` for each split, and a DatasetSummary in `scratch/summary.json`."""
+    """Success leaves a `destination/SPLIT.tar` a split, and a DatasetSummary in `scratch/summary.json`."""
 
     format: DatasetFormat
     splits: Mapping[str, Sequence[Source]]

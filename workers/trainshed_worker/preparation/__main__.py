@@ -1,0 +1,29 @@
+"""`python -m trainshed_worker.preparation REQUEST.json`"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from trainshed.domain.datasets import DatasetSummary
+from trainshed.domain.errors import JobFailure
+from trainshed_worker.preparation.prepare import prepare
+from trainshed_worker.preparation.request import SUMMARY_FILE, Request, failure_line
+
+
+def main(request_file: Path) -> int:
+    request = TypeAdapter(Request).validate_json(request_file.read_bytes())
+    try:
+        summary = prepare(request, partial(print, flush=True))
+    except JobFailure as failure:
+        print(failure_line(failure), file=sys.stderr)
+        return 1
+    for warning in summary.warnings:
+        print(f"Warning: {warning}")
+    (request.scratch / SUMMARY_FILE).write_bytes(TypeAdapter(DatasetSummary).dump_json(summary))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

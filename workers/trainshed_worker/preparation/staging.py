@@ -1,0 +1,84 @@
+"""Holds a split's files on disk, so that they can arrive in any order and leave sorted by name."""
+
+import io
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO, NamedTuple
+
+from trainshed_worker.archives.entries import collision
+
+CHUNK_BYTES = 64 * 1024
+
+_SCHEMA = """
+    PRAGMA journal_mode = OFF;
+    PRAGMA synchronous = OFF;
+    CREATE TABLE files (path TEXT PRIMARY KEY, start INTEGER, size INTEGER, executable INTEGER) WITHOUT ROWID;
+"""
+
+
+class StagedFile(NamedTuple):
+    path: str
+    start: int
+    size: int
+    executable: bool
+
+
+def chunks_of(content: io.BufferedReader) -> Iterator[bytes]:
+    return iter(partial(content.read, CHUNK_BYTES), b"")
+
+
+class Stage:
+    """One spool and an SQLite index: a million images cost neither memory nor a million inodes."""
+
+    def __init__(self, spool: BinaryIO, index: sqlite3.Connection) -> None:
+        self._spool, self._index = spool, index
+        index.executescript(_SCHEMA)
+
+    def add(self, path: str, place: str, chunks: Iterable[bytes], *, executable: bool = False) -> None:
+        if self._is_taken(path):
+            raise collision(place)
+        start = self._spool.tell()
+        self._spool.writelines(chunks)
+        file = StagedFile(path, start, self._spool.tell() - start, executable)
+        self._index.execute("INSERT INTO files VALUES (?, ?, ?, ?)", file)
+
+    def _is_taken(self, path: str) -> bool:
+        """Whether there is a file at this path, in the place of one of its folders, or beneath it."""
+        parts = path.split("/")
+        lineage = ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
+        marks = ", ".join("?" * len(lineage))
+        query = f"SELECT 1 FROM files WHERE path IN ({marks}) OR (path > ? AND path < ?)"
+        # "0" is the character after "/".
+        return self._index.execute(query, [*lineage, f"{path}/", f"{path}0"]).fetchone() is not None
+
+    def files(self) -> Iterator[StagedFile]:
+        """In the order of Python's `sorted`. Add nothing once reading has begun."""
+        return map(StagedFile._make, self._index.execute("SELECT * FROM files ORDER BY path"))
+
+    def chunks(self, file: StagedFile) -> Iterator[bytes]:
+        self._spool.seek(file.start)
+        for done in range(0, file.size, CHUNK_BYTES):
+            yield self._spool.read(min(CHUNK_BYTES, file.size - done))
+
+    def lines(self, file: StagedFile) -> Iterator[bytes]:
+        """For a file whose last line is complete."""
+        self._spool.seek(file.start)
+        left = file.size
+        while left:
+            line = self._spool.readline()
+            left -= len(line)
+            yield line
+
+
+@contextmanager
+def temporary_stage(scratch: Path) -> Iterator[Stage]:
+    with (
+        TemporaryDirectory(dir=scratch) as folder,
+        Path(folder, "spool").open("w+b") as spool,
+        closing(sqlite3.connect(Path(folder, "index"))) as index,
+    ):
+        yield Stage(spool, index)
