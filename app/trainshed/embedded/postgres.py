@@ -16,7 +16,6 @@ from trainshed.embedded.process import Process
 from trainshed.runtimes.cache import remove_tree
 
 _ROLE = "trainshed"
-_PORT = 5432  # only names the socket file
 _NOBODY = 65534
 
 # Postgres refuses to run as root, and plain `nobody` cannot reach programs or data under /root. The first
@@ -39,12 +38,19 @@ def major_version(data: Path) -> int | None:
 
 class Postgres:
     def __init__(
-        self, programs: Path, data: Path, sockets: Path, log: Path, options: Sequence[str] = ()
+        self,
+        programs: Path,
+        data: Path,
+        sockets: Path,
+        log: Path,
+        options: Sequence[str] = (),
+        port: int = 5432,
     ) -> None:
-        self._programs, self._data, self._sockets = programs, data, sockets
-        self._owner, self._launcher = _unprivileged()
+        """`options` are NAME=VALUE. Unless one sets `listen_addresses`, `port` only names the socket."""
+        self._programs, self._data, self._sockets, self._port = programs, data, sockets, port
+        self._owner, self._launcher = unprivileged()
         options = (
-            f"port={_PORT}",
+            f"port={port}",
             f"unix_socket_directories={sockets}",
             "listen_addresses=",
             "max_connections=300",
@@ -63,7 +69,7 @@ class Postgres:
         )
 
     def url(self, database: str) -> str:
-        return f"postgresql://{_ROLE}@/{database}?host={quote(str(self._sockets))}&port={_PORT}"
+        return f"postgresql://{_ROLE}@/{database}?host={quote(str(self._sockets))}&port={self._port}"
 
     def start(self) -> None:
         if major_version(self._data) is None:
@@ -106,7 +112,7 @@ class Postgres:
         return True
 
 
-def _unprivileged() -> tuple[int, list[str]]:
+def unprivileged() -> tuple[int, list[str]]:
     """Who must own the data, and what to put before a command so that it does not run as root."""
     if os.geteuid() != 0:
         return os.geteuid(), []

@@ -64,7 +64,7 @@ class Process:
         kill = finally_run('kill -s "$1" 0', self.kill_signal.name.removeprefix("SIG"))
         group = self._group.enter_context(kill)
         with ExitStack() as files:
-            output = self.log and files.enter_context(self.log.open("ab" if self._child else "wb"))
+            output = files.enter_context(self.log.open("ab" if self._child else "wb")) if self.log else None
             self._child = subprocess.Popen(
                 self.argv,
                 env=self.env,

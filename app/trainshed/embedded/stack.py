@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,7 +134,7 @@ def _ask_all_to_stop(workers: Sequence[Process]) -> None:
         worker.ask_to_stop()
 
 
-def _as_variables(settings: Settings) -> Mapping[str, str]:
+def _as_variables(settings: Settings) -> dict[str, str]:
     def text(value: object) -> str:
         if isinstance(value, SecretStr):
             return value.get_secret_value()
