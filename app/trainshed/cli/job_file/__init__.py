@@ -1,0 +1,1 @@
+"""Internal. Job files: `syntax` parses one, `values` reads its scalars, `reader` checks the request."""

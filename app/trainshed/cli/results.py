@@ -1,0 +1,86 @@
+"""The local folder that receives a job's `model/` and `output/`.
+
+A record in it lists what was downloaded. That is how a later run knows what it may replace, and how an
+upload knows what to leave out.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from trainshed.client import Artifact, Client, TrainingJob
+from trainshed.domain.errors import TrainshedError
+
+MODEL, OUTPUT = "model", "output"
+_RECORD = ".trainshed-results.json"
+_STAGING_PREFIX = ".trainshed-download-"
+
+
+def is_result(path: Path) -> bool:
+    if path.name in (MODEL, OUTPUT):
+        return path.with_name(_RECORD).exists()
+    return path.name == _RECORD or path.name.startswith(_STAGING_PREFIX)
+
+
+def require_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise TrainshedError(f"{nearest} is not a folder that you can write to; choose another --output")
+
+
+def require_replaceable(folder: Path) -> None:
+    """Refuse a folder in which downloading would remove a file that no run put there."""
+    require_writable(folder)
+    downloaded = _read_record(folder)
+    for part in (folder / MODEL, folder / OUTPUT):
+        for path in (part, *part.rglob("*")):
+            is_file = path.is_symlink() or (path.exists() and not path.is_dir())
+            if is_file and path.name != ".DS_Store" and path.relative_to(folder).as_posix() not in downloaded:
+                raise TrainshedError(
+                    f"{path} is not from an earlier run and would be lost; move it, or use another --output"
+                )
+
+
+def download(client: Client, job: TrainingJob, folder: Path) -> dict[str, int]:
+    """Replace each part as a whole, once all has arrived, and return its number of files.
+
+    A job that did not succeed has no model, and leaves an earlier one where it is.
+    """
+    parts = (MODEL, OUTPUT) if job.state == "succeeded" else (OUTPUT,)
+    artifacts = [each for each in client.training_jobs.artifacts(job.id) if _part(each.path) in parts]
+    if artifacts or (folder / _RECORD).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder) as staging:
+            for artifact in artifacts:
+                client.training_jobs.download_artifact(job.id, artifact, staging)
+            _move_in(Path(staging), folder, parts, artifacts)
+    return {part: sum(_part(each.path) == part for each in artifacts) for part in parts}
+
+
+def _move_in(staging: Path, folder: Path, parts: Sequence[str], artifacts: Sequence[Artifact]) -> None:
+    require_replaceable(folder)
+    earlier, arrived = _read_record(folder), {each.path for each in artifacts}
+    _write_record(folder, earlier | arrived)  # true at every moment of the swap
+    for part in parts:
+        if (folder / part).exists():
+            (folder / part).rename(staging / f"earlier-{part}")
+        if (staging / part).exists():
+            (staging / part).rename(folder / part)
+    _write_record(folder, {path for path in earlier if _part(path) not in parts} | arrived)
+
+
+def _part(artifact_path: str) -> str:
+    return artifact_path.partition("/")[0]
+
+
+def _read_record(folder: Path) -> set[str]:
+    try:
+        return set(json.loads((folder / _RECORD).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return set()
+
+
+def _write_record(folder: Path, paths: set[str]) -> None:
+    (folder / _RECORD).write_text(json.dumps(sorted(paths), indent=0) + "\n")

@@ -1,0 +1,233 @@
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainshed.cli.job_file import reader, syntax
+from trainshed.cli.job_file.values import to_json
+from trainshed.domain.errors import FieldError, TrainshedError
+
+SOLVER = """\
+solver:
+  spec:
+    trainer: command
+    command: [python, train.py]
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "job.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return reader.read(tmp_path)
+
+    return read
+
+
+@pytest.fixture
+def refusal(read, tmp_path):
+    def refusal(content):
+        with pytest.raises(TrainshedError) as raised:
+            read(content)
+        assert str(tmp_path / "job.yaml") in raised.value.message
+        assert "\n" not in raised.value.message
+        return raised.value.message
+
+    return refusal
+
+
+def test_the_digits_example_reads_as_its_request():
+    folder = Path(__file__).parents[2] / "examples/digits"
+    job_file = reader.read(folder)
+    assert job_file.request["params"]["learning_rate"] == 0.003
+    assert job_file.request["solver"]["spec"]["params_as_flags"] is True
+    assert job_file.local_paths == {("solver", "spec", "code_datafile_id"): folder}
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("1e-3", 0.001),
+        ("-7.5E-05", -7.5e-05),
+        (".5", 0.5),
+        ("0.10", 0.1),
+        ("+3", 3),
+        ("0", 0),
+        ("0x1F", 31),
+        ("True", True),
+        ("false", False),
+        ("null", None),
+        ("none", "none"),
+        ("y", "y"),
+        ("1:30", "1:30"),
+        ("2024-01-02", "2024-01-02"),
+        ("1.2.3", "1.2.3"),
+        ("'no'", "no"),
+        ('"010"', "010"),
+        ("!!str 3.10", "3.10"),
+        ("a b; $(id)", "a b; $(id)"),
+        ("[1e2, {on: 1}]", [100.0, {"on": 1}]),
+    ],
+)
+def test_a_param_has_the_type_that_its_spelling_shows(read, typed, value):
+    found = read(f"{SOLVER}params:\n  x: {typed}\n").request["params"]["x"]
+    assert (found, type(found)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    "typed", ["no", "On", "YES", "None", "010", "1_000", "0,001", ".inf", ".nan", "1e999"]
+)
+def test_an_ambiguous_param_is_refused_with_both_ways_to_write_it(refusal, typed):
+    message = refusal(f"{SOLVER}params:\n  x: {typed}\n")
+    assert f"line 6: params.x: {typed} is ambiguous; write " in message
+    assert f'"{typed}" for text' in message
+
+
+@pytest.mark.parametrize("typed", ["3.10", "010", "no", "true", "1e-3", "1:30", "2024-01-02", "null", "~"])
+def test_arguments_variables_and_tags_keep_their_text(read, typed):
+    spec = f"{{trainer: command, command: [echo, {typed}], env: {{ON: {typed}}}}}"
+    request = read(f"solver: {{spec: {spec}}}\ntags: [{typed}]\n").request
+    assert request["solver"]["spec"]["command"] == ["echo", typed]
+    assert request["solver"]["spec"]["env"] == {"ON": typed}
+    assert request["tags"] == [typed]
+
+
+def test_typed_fields_get_their_own_type(read):
+    text = f"{SOLVER}    params_as_flags: no\nname: 1.10\npriority: 010\nresources: {{cpus: 5e-1}}\n"
+    request = read(text + "visibility: null\n").request
+    assert request["solver"]["spec"]["params_as_flags"] is False
+    assert (request["name"], request["priority"], request["resources"]) == ("1.10", 10, {"cpus": 0.5})
+    assert request["visibility"] is None
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        pytest.param(lambda text: "\ufeff" + text, id="byte order mark"),
+        pytest.param(lambda text: text.replace("\n", "\r\n"), id="CRLF"),
+        pytest.param(lambda text: text.replace("\n", "\n\n").rstrip(), id="blank lines, no final newline"),
+        pytest.param(lambda text: text.replace(": ", ":\t").replace("3\n", "3\t# why\n"), id="tabs between"),
+        pytest.param(lambda text: f"---\n{text}---\n", id="document markers"),
+        pytest.param(lambda text: textwrap.indent(text, "  "), id="all indented"),
+    ],
+)
+def test_the_way_a_file_was_saved_changes_nothing(read, save):
+    clean = f"{SOLVER}name: größe\nparams:\n  lr: 1e-3\n  script: one\n  end: 3\n"
+    assert read(save(clean)).request == read(clean).request
+
+
+def test_anchors_and_merges_are_expanded(read):
+    text = f"{SOLVER}  params: &defaults {{lr: 0.1, epochs: 2}}\nparams:\n  lr: 0.5\n  <<: *defaults\n"
+    assert read(text).request["params"] == {"lr": 0.5, "epochs": 2}
+
+
+@pytest.mark.parametrize(
+    ("addition", "expected"),
+    [
+        ("name: a\nname: b", "line 6: 'name' is already set on line 5"),
+        ("params:\n\tlr: 1", "line 6: this line is indented with a tab"),
+        ("params:\n\u00a0\u00a0lr: 1", "line 6: '\\xa0\\xa0lr' has U+00A0 where YAML needs a plain space"),
+        ("name: \u201ca\u201d", "needs a plain quote"),
+        ("params: {lr: \u22120.5}", "needs a plain hyphen"),
+        ("params: {lr:0.1}", "line 5: params.lr:0.1 has no value"),
+        ("params: {lr: 0,001}", "line 5: params.001 has no value"),
+        ("params:\nlr: 1", "line 5: params has no value"),
+        ("params:\n  lr:0.1", "line 5: params: must hold `name: value` lines"),
+        ("tags: [{{lr}}]", "line 5: YAML reads braces as a mapping; put an argument that holds {{name}} in"),
+        ("tags: [--lr={{lr}}]", "holds {{name}} in quotes"),
+        ("tags:\n  - a\n    - b", "line 6: 'a - b' runs over several lines; line up"),
+        ("tags: [a\n  b]", "add the missing comma"),
+        ("tags:\n  - note: b", "line 6: tags[0]: must be text"),
+        ("tags: [*.txt]", "line 5: "),
+        ("tags: &loop [*loop]", "line 5: *loop names no earlier anchor"),
+        ("tags: ['a'\nname: b", "that starts on line 5"),
+        ("tags: a", "line 5: tags: must be a list"),
+        ('name: "\\d"', "single quotes"),
+        ("name: a\x1b", "line 5: remove the control character U+001B"),
+        ("name: !!python/object/apply:os.getcwd []", "means nothing here"),
+        ("---\nname: b", "line 6: a second YAML document"),
+        ("parms: {lr: 1}", "line 5: parms: unknown field; did you mean `params`?"),
+        ("requirements: [numpy]", "line 5: requirements: does not belong here"),
+        ("    env: {1X: a}", "line 5: solver.spec.env.1X: "),
+        ("    code_datafile_id: absent", "line 5: solver.spec.code_datafile_id: "),
+        ("    code_datafile_id: ''", "must name a file or folder"),
+        ("priority: high", "line 5: priority: "),
+        ("solver_id: x", "give either `solver_id` or `solver`"),
+        ("dataset: {format: lines}", "line 5: dataset.splits: is required"),
+        ("dataset: {format: files, splits: {a: {datafile_ids: [.]}}}\ndataset_id: x", "line 6: dataset_id: "),
+    ],
+)
+def test_a_mistake_is_named_with_its_line_and_cause(refusal, addition, expected):
+    assert expected in refusal(f"{SOLVER}{addition}\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("# nothing\n", "line 1: the file is empty"),
+        (f"```yaml\n{SOLVER}```\n", "remove the Markdown fence"),
+        ("- a\n", "made of `field: value` lines"),
+        (SOLVER.replace("command\n", "comand\n"), "line 3: solver.spec.trainer: must be command or "),
+        (SOLVER.replace("train.py", "'{{lr}}'"), "params.lr: the command uses {{lr}}"),
+        (SOLVER.replace("python", "''"), "line 4: solver.spec.command: the first item"),
+        (f"{SOLVER}name: größe".encode("cp1252"), "line 5: this is not UTF-8"),
+        (SOLVER.encode("utf-16"), "line 1: this is not UTF-8"),
+    ],
+)
+def test_a_file_that_is_no_usable_request_is_refused(refusal, content, expected):
+    assert expected in refusal(content)
+
+
+def test_several_mistakes_are_told_at_once(refusal):
+    message = refusal(f"{SOLVER}priority: high\ntags: a\n")
+    assert "line 5: priority" in message
+    assert "line 6: tags" in message
+
+
+def test_files_past_the_limits_are_refused(refusal):
+    def chain(length, width):
+        links = (f"  a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * width)}]\n" for n in range(length))
+        return f"{SOLVER}params:\n  a0: &a0 x\n{''.join(links)}"
+
+    assert "aliases expanded, the file is larger" in refusal(chain(20, 9))
+    assert "levels deep" in refusal(chain(900, 1))
+    assert "levels deep" in refusal("a: " + "[" * 100)
+    assert "line 1: " in refusal("a: " + "[" * 500_000)
+    assert "too large" in refusal("#" * (reader.MAX_BYTES + 1))
+
+
+def test_a_folder_without_a_job_file_is_refused(tmp_path):
+    with pytest.raises(TrainshedError, match=r"Cannot read .*job\.yaml: No such file"):
+        reader.read(tmp_path)
+
+
+def test_paths_start_at_the_job_files_folder_and_may_be_long(read, tmp_path):
+    long_name = "d" * 100
+    (tmp_path / long_name).touch()
+    (tmp_path / "2024").mkdir()
+    text = f"{SOLVER}dataset:\n  format: files\n  splits:\n    train: {{datafile_ids: [{long_name}, 2024]}}\n"
+    assert list(read(text).local_paths.values()) == [tmp_path / long_name, tmp_path / "2024"]
+
+
+def test_a_field_that_the_server_refuses_is_traced_to_its_line(read):
+    source = read(f"{SOLVER}params:\n  a: 1\n  b: 2\n").source
+    assert "line 7: params.b: wrong" in source.refused([FieldError("params.b", "wrong")]).message
+    assert "line 4: solver.spec.command" in source.refused([FieldError("spec.command", "wrong")]).message
+
+
+TEXT = st.text(st.characters(codec="utf-8", exclude_categories=["Cc", "Cn", "Zl", "Zp"]), max_size=8)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(JSON)
+def test_params_written_as_json_are_read_back_unchanged(value):
+    text = json.dumps({"params": {"x": value}}, ensure_ascii=False)
+    assert json.dumps(to_json(syntax.parse(text)), ensure_ascii=False) == text
