@@ -77,8 +77,6 @@ services:
         s3 = boto3.client("s3")
         if "trainshed" not in [bucket["Name"] for bucket in s3.list_buckets().get("Buckets", [])]:
             s3.create_bucket(Bucket="trainshed")
-        # A new SeaweedFS answers some seconds before it can store anything. This waits for that.
-        s3.put_object(Bucket="trainshed", Key="ready", Body=b"ready")
     environment: *s3
     restart: "no"
     depends_on:
