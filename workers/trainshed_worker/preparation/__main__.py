@@ -1,7 +1,6 @@
 """`python -m trainshed_worker.preparation REQUEST.json`"""
 
 import sys
-from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -12,15 +11,21 @@ from trainshed_worker.preparation.prepare import prepare
 from trainshed_worker.preparation.request import SUMMARY_FILE, Request, failure_line
 
 
+def say(line: str) -> None:
+    """A job's log is UTF-8, whatever the locale."""
+    sys.stdout.buffer.write(f"{line}\n".encode())
+    sys.stdout.buffer.flush()
+
+
 def main(request_file: Path) -> int:
     request = TypeAdapter(Request).validate_json(request_file.read_bytes())
     try:
-        summary = prepare(request, partial(print, flush=True))
+        summary = prepare(request, say)
     except JobFailure as failure:
         print(failure_line(failure), file=sys.stderr)
         return 1
     for warning in summary.warnings:
-        print(f"Warning: {warning}")
+        say(f"Warning: {warning}")
     (request.scratch / SUMMARY_FILE).write_bytes(TypeAdapter(DatasetSummary).dump_json(summary))
     return 0
 
