@@ -96,11 +96,11 @@ def _settle_size(net: Net, layer: Proto, shape: ImageShape) -> None:
             raise InvalidInput(
                 "dataset_id",
                 f'has images of different sizes, but the layer "{layer.name}" needs one size. '
-                "Create the dataset with `images: {width, height}`",
+                "Resize them, or read them with an ImageData layer that has new_width and new_height",
             )
     elif transform.crop_size > min(options.new_width, options.new_height):
         raise net.error(
             layer,
             f"crops {transform.crop_size} pixels from images of {options.new_width}x{options.new_height}. "
-            "Lower crop_size, or create the dataset with a larger `images: {width, height}`",
+            "Lower crop_size, or enlarge them with an ImageData layer's new_width and new_height",
         )

@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from trainshed.domain.errors import InvalidInput
 from trainshed.trainers.caffe import layers
-from trainshed.trainers.caffe.prototxt import Proto, Prototxt, clone
-
-_PATH_FIELDS = frozenset({"source", "root_folder", "mean_file", "file_name"})
+from trainshed.trainers.caffe.prototxt import PATH_FIELDS, Proto, Prototxt, clone
 
 
 class Classifier(NamedTuple):
@@ -91,7 +89,7 @@ class Net:
             for field, options in layer.ListFields():
                 if field.name.endswith("_param"):
                     for option, _ in options.ListFields():
-                        if option.name in _PATH_FIELDS or option.name == "engine":
+                        if option.name in PATH_FIELDS or option.name == "engine":
                             options.ClearField(option.name)
 
     def classifiers(self) -> Iterator[Classifier]:

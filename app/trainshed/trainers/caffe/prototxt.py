@@ -10,6 +10,18 @@ from google.protobuf.message import Message
 from trainshed.domain.errors import InvalidInput
 
 MAX_CHARACTERS = 2_000_000
+PATH_FIELDS = (
+    "net",
+    "train_net",
+    "test_net",
+    "snapshot_prefix",
+    "source",
+    "root_folder",
+    "mean_file",
+    "file_name",
+)
+
+_PATH = re.compile(rf"""\b(?:{"|".join(PATH_FIELDS)})[ \t]*:[ \t]*(?:"[^"\n]*"|'[^'\n]*')""")
 _MAX_CAUSE_LENGTH = 400
 
 Proto: TypeAlias = Any
@@ -23,7 +35,9 @@ class Prototxt:
         self.field = field
         if len(text) > MAX_CHARACTERS:
             raise self.error(f"is longer than {MAX_CHARACTERS:,} characters, the limit for prototxt")
-        self._text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        # No path is ever opened, so one typed on Windows need not fail as a bad escape.
+        self._text = _PATH.sub(lambda path: path[0].replace("\\", "/"), text)
 
     def parse(self, schema: bytes, message_name: str) -> Proto:
         # No message of Caffe's contains itself, so the schema is what limits nesting.

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
-from typing import Iterator, NamedTuple, Set, Tuple
+from typing import NamedTuple, Set, Tuple
 
 from google.protobuf.message import DecodeError
 
@@ -22,9 +23,12 @@ def stage(feed: Feed) -> Staged:
     folder, backend = _find(feed.split)
     _mirror(folder, Path(feed.source))
     try:
-        count, labels = _scan(_READERS[backend](feed.source))
-    except records.Unreadable as error:
-        raise DatasetError(f"the database {_shown(folder)} is damaged ({error}). Upload it again.") from None
+        # LMDB maps its file into memory, so one that was cut short kills the process that reads it.
+        with ProcessPoolExecutor(max_workers=1) as child:
+            count, labels = child.submit(_scan, feed.source, backend).result()
+    except (records.Unreadable, BrokenProcessPool) as error:
+        cause = error if isinstance(error, records.Unreadable) else "it may have been cut short"
+        raise DatasetError(f"the database {_shown(folder)} is damaged ({cause}). Upload it again.") from None
     except DecodeError:
         raise DatasetError(f"the database {_shown(folder)} has a record that is no Caffe Datum.") from None
     if not count:
@@ -72,10 +76,10 @@ def _mirror(folder: Path, mirror: Path) -> None:
             shutil.copyfile(file, mirror / file.name)
 
 
-def _scan(values: Iterator[bytes]) -> Tuple[int, Set[int]]:
+def _scan(folder: str, backend: str) -> Tuple[int, Set[int]]:
     datum = messages.caffe_pb2.Datum()
     count, labels = 0, set()
-    for value in values:
+    for value in _READERS[backend](folder):
         datum.ParseFromString(value)
         if not (datum.channels or datum.encoded):
             raise DecodeError
