@@ -57,6 +57,14 @@ def test_a_mistake_in_a_datafile_names_its_field():
     assert message.startswith("spec.net_datafile_id: line 3, column 9: ")
 
 
+def test_a_layer_is_pointed_at_only_where_its_name_is_unique():
+    unsized = NET.replace("batch_size: 6", "")
+    assert refusal(net=unsized).startswith('spec.net: layer "data" needs')
+    assert refusal(net=unsized.replace('name: "data"', 'name: "d"', 1)).startswith(
+        "spec.net: line 7, column 3"
+    )
+
+
 def test_text_past_the_size_limit_is_refused():
     assert "longer than 2,000,000 characters" in refusal(net="#" * (MAX_CHARACTERS + 1))
 
@@ -98,6 +106,7 @@ def test_damaged_prototxt_is_accepted_or_refused_and_never_crashes(data):
         ('layer { type: "ReLU" include {} exclude {} }', "both include and exclude"),
         ('layer { type: "Data" data_param { batch_size: 1 } }', "second data layer in the TRAIN phase"),
         ("layers { type: RELU }", "mixes V1"),
+        (r'layer { type: "ReLU" top: "a\000" }', "control character"),
     ],
 )
 def test_a_layer_that_cannot_run_here_is_refused_with_the_reason(layer, expected):

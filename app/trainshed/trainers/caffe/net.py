@@ -49,7 +49,7 @@ class Net:
                 raise net.error(layer, "has both include and exclude rules. Keep one kind")
             matches = any(_meets(message.state, stages, rule) for rule in layer.include or layer.exclude)
             if matches == bool(layer.include):
-                net._check_type(layer)
+                net._check_layer(layer)
                 active = message.layer.add()
                 active.CopyFrom(layer)
                 active.ClearField("include")
@@ -109,7 +109,10 @@ class Net:
                     yield Classifier(scores.layer, scores.number, ignored)
             channels.update(dict.fromkeys(layer.top, _channels_after(layer, inputs[0] if inputs else None)))
 
-    def _check_type(self, layer: Proto) -> None:
+    def _check_layer(self, layer: Proto) -> None:
+        # Names come back in the log, where they are read as metrics.
+        if bad := next((name for name in (layer.name, *layer.top) if not name.isprintable()), None):
+            raise self.source.error(f"the name {bad!r} has an invisible or control character. Remove it")
         at = ("type", layer.type)
         if layer.type in layers.REFUSED:
             raise self.error(layer, f"has type {layer.type}, which {layers.REFUSED[layer.type]}", at=at)

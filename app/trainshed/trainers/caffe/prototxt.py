@@ -51,7 +51,10 @@ class Prototxt:
         if at:
             field, value = at
             setting = rf"""^[^#\n]*?\b({field}\s*:\s*["']?{re.escape(value)}(?![\w/.-]))"""
-            if found := re.search(setting, self._text, re.MULTILINE):
+            places = re.finditer(setting, self._text, re.MULTILINE)
+            found, is_repeated = next(places, None), any(places)
+            # Layers of different phases often share a name, and the wrong line is worse than none.
+            if found and not (field == "name" and is_repeated):
                 line = self._text.count("\n", 0, found.start()) + 1
                 cause = f"line {line}, column {found.start(1) - found.start() + 1}: {cause}"
         if len(cause) > _MAX_CAUSE_LENGTH:
