@@ -114,6 +114,14 @@ def test_departures_from_the_text_become_warnings():
     assert not plan().reader.warnings
 
 
+def test_a_test_that_would_mislead_or_not_happen_becomes_a_warning():
+    two_files = SOLVER.replace("net: ", "test_net: 'test' train_net: ")
+    [renamed] = plan(two_files, test_net=NET.replace('name: "scores"', 'name: "fc"')).reader.warnings
+    assert 'The training net has no layer "fc"' in renamed
+    [unused] = plan(SOLVER.replace("test_iter: 2", "")).reader.warnings
+    assert "no test_iter" in unused
+
+
 def test_a_checkpoint_is_the_newest_model_with_its_state():
     names = [f"snapshot_iter_{number}.{kind}" for number in (9, 10) for kind in ("caffemodel", "solverstate")]
     unmatched = ["snapshot_iter_20.caffemodel", "snapshot_iter_30.solverstate"]

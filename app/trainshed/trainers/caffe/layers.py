@@ -5,6 +5,7 @@ from trainshed.trainers.caffe.prototxt import Proto
 DATA = frozenset({"Data", "ImageData"})
 CLASS_LOSSES = frozenset({"HingeLoss", "InfogainLoss", "MultinomialLogisticLoss", "SoftmaxWithLoss"})
 LOSSES = CLASS_LOSSES | {"ContrastiveLoss", "EuclideanLoss", "SigmoidCrossEntropyLoss"}
+WEIGHTED = frozenset({"Convolution", "Deconvolution", "InnerProduct"})
 
 SAME_SHAPE = frozenset(
     {"AbsVal", "BNLL", "BatchNorm", "Bias", "Dropout", "ELU", "Eltwise", "Exp", "LRN", "Log", "MVN", "PReLU"}
@@ -52,6 +53,6 @@ def depends_on_batch_size(layer: Proto) -> bool:
 
 
 def starts_at_zero(layer: Proto) -> bool:
-    """Whether the layer has weights and leaves them to Caffe's default filler, a constant 0."""
-    options = {"Convolution": layer.convolution_param, "InnerProduct": layer.inner_product_param}
-    return layer.type in options and not (layer.blobs or options[layer.type].HasField("weight_filler"))
+    """Whether a weighted layer leaves its weights to Caffe's default filler, a constant 0."""
+    options = layer.inner_product_param if layer.type == "InnerProduct" else layer.convolution_param
+    return not (layer.blobs or options.HasField("weight_filler"))

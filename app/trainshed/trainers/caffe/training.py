@@ -1,5 +1,6 @@
 """A definition joined with a dataset: the prototxt that Caffe really gets."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trainshed.domain.datasets import TRAIN_SPLIT, DatasetFacts
@@ -45,10 +46,8 @@ def join(definition: Definition, dataset: DatasetFacts | None) -> Training:
     """Raise InvalidInput for whatever cannot train. The definition is used up."""
     solver = definition.solver
     check_complete(solver, definition.source)
-    warnings = _warnings(definition)
     tests = _tests_with_splits(definition, dataset)
-    if definition.tests and not tests:
-        warnings.append("The dataset has no test split, so the net is not tested.")
+    warnings = list(_warnings(definition, dataset, is_tested=bool(tests)))
     if tests and not solver.test_interval:
         raise definition.source.error("has test_iter but no test_interval. Set it there or in `params`")
 
@@ -118,15 +117,27 @@ def _ends_with_whole_test(solver: Proto, tests: list[tuple[Net, str]], dataset: 
     return True
 
 
-def _warnings(definition: Definition) -> list[str]:
-    warnings = []
-    solver, train_layers = definition.solver, definition.train.message.layer
+def _warnings(definition: Definition, dataset: DatasetFacts | None, *, is_tested: bool) -> Iterator[str]:
+    solver = definition.solver
     if solver.HasField("solver_mode") and solver.solver_mode == solver.GPU:
-        warnings.append("The solver asks for a GPU. This job trains on the CPU.")
-    hidden = [layer for layer in train_layers if layer.type in {"Convolution", "InnerProduct"}][:-1]
-    if unfilled := next(filter(layers.starts_at_zero, hidden), None):
-        warnings.append(
+        yield "The solver asks for a GPU. This job trains on the CPU."
+
+    trained = [layer for layer in definition.train.message.layer if layer.type in layers.WEIGHTED]
+    # Zeros do no harm in the last layer, whose inputs differ.
+    if unfilled := next(filter(layers.starts_at_zero, trained[:-1]), None):
+        yield (
             f'The layer "{unfilled.name}" has no weight_filler, so its weights start at 0 and the net may '
             'learn nothing. Add weight_filler { type: "xavier" }.'
         )
-    return warnings
+
+    if is_tested:
+        names = {layer.name for layer in trained}
+        tested = (layer for net in definition.tests for layer in net.message.layer)
+        if stray := next(
+            (each for each in tested if each.type in layers.WEIGHTED and each.name not in names), None
+        ):
+            yield f'The training net has no layer "{stray.name}", so it may be tested with untrained weights.'
+    elif definition.tests:
+        yield "The dataset has no test split, so the net is not tested."
+    elif dataset and dataset.test_split:
+        yield "The solver has no test_iter, so the net is not tested."
