@@ -55,6 +55,12 @@ class Forbidden(Refusal):
 class NotFound(Refusal):
     status, code = 404, "not_found"
 
+    @classmethod
+    def in_field(cls, field: str, cause: str) -> "NotFound":
+        error = cls(f"{field}: {cause}")
+        error.errors = (FieldError(field, cause),)
+        return error
+
 
 class Conflict(Refusal):
     status, code = 409, "conflict"
@@ -69,6 +75,12 @@ class TooLarge(Refusal):
 
 
 class Unavailable(Refusal):
-    """Postgres, the blob store or a download cannot be reached. The same call may work later."""
+    """Postgres, Redis or the blob store cannot be reached. The same call may work later."""
 
     status, code = 503, "unavailable"
+
+
+class DownloadFailed(Refusal):
+    """A runtime could not be fetched. No job waits this out, since the machine may have no way to the internet."""
+
+    status, code = 503, "download_failed"

@@ -3,22 +3,27 @@
 import fcntl
 import shutil
 import stat
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 
-def ensure_built(directory: Path, build: Callable[[Path], object]) -> Path:
+def ensure_built(
+    directory: Path, build: Callable[[Path], object], while_waiting: Callable[[], None] = lambda: None
+) -> Path:
     """Return `directory`, after `build` has filled it unless an earlier call finished doing so.
 
     It is built in place, because environments record their own path. The marker lies beside it, out of
-    reach of whatever `build` runs.
+    reach of whatever `build` runs. `while_waiting` may raise, to give up on another's build.
     """
     complete = directory.with_name(f"{directory.name}.complete")
     if complete.exists() and directory.exists():
         return directory
     directory.parent.mkdir(parents=True, exist_ok=True)
     with directory.with_name(f"{directory.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        while not try_lock(lock.fileno()):
+            while_waiting()
+            time.sleep(0.05)
         if complete.exists() and directory.exists():
             return directory
         complete.unlink(missing_ok=True)
@@ -31,6 +36,14 @@ def ensure_built(directory: Path, build: Callable[[Path], object]) -> Path:
             raise
         complete.touch()
     return directory
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def remove_tree(directory: Path) -> None:

@@ -14,6 +14,10 @@ _PLATFORM, _SUBDIR = "Linux x86_64", "linux-64"
 _GENERATED_MODULE = "lib/python*/site-packages/caffe/proto/caffe_pb2.py"
 
 
+def can_provide(settings: Settings) -> bool:
+    return settings.caffe_dir is not None or conda.this_platform() == _PLATFORM
+
+
 def prefix(settings: Settings) -> Path:
     """A directory whose `bin` has `caffe`, its tools, and a `python` with pycaffe."""
     if settings.caffe_dir:

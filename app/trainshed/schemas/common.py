@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,6 +21,12 @@ class Document(BaseModel):
         json_schema_serialization_defaults_required=True,
     )
 
+    @classmethod
+    def from_row(cls, row: object, **derived: object) -> Self:
+        """Fields that are not `derived` are the row's attributes of the same name."""
+        stored = {name: getattr(row, name) for name in cls.model_fields if name not in derived}
+        return cls.model_validate(stored | derived)
+
 
 class Visibility(StrEnum):
     """`team` lets every user read and use a resource, but never change it."""
@@ -35,8 +41,11 @@ class Readiness(StrEnum):
     FAILED = "failed"
 
 
-class Resource(Document):
+class Identified(Document):
     id: str
+
+
+class Resource(Identified):
     user_id: str
     name: str | None
     visibility: Visibility
@@ -66,6 +75,9 @@ class ResourceQuery(PageQuery):
     """List what you may see of this user's."""
     scope: Literal["own", "all"] = "own"
     """`all` lists everything that you may see."""
+
+    def owner(self, caller_id: str) -> str | None:
+        return self.user_id or (caller_id if self.scope == "own" else None)
 
 
 class Problem(Document):

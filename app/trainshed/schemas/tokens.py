@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 from pydantic import AwareDatetime, Field
 
 from trainshed.domain.fields import Name, Strict
-from trainshed.schemas.common import Document
+from trainshed.schemas.common import Identified
 
 
 class TokenRequest(Strict):
@@ -11,8 +11,7 @@ class TokenRequest(Strict):
     expires_at: AwareDatetime | None = Field(default=None, lt=datetime(9999, 1, 1, tzinfo=UTC))
 
 
-class Token(Document):
-    id: str
+class Token(Identified):
     user_id: str
     name: str
     expires_at: datetime | None

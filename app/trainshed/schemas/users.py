@@ -3,7 +3,7 @@ from datetime import datetime
 from pydantic import Field
 
 from trainshed.domain.fields import Strict
-from trainshed.schemas.common import Document
+from trainshed.schemas.common import Identified
 
 
 class UserRequest(Strict):
@@ -11,8 +11,7 @@ class UserRequest(Strict):
     admin: bool = False
 
 
-class User(Document):
-    id: str
+class User(Identified):
     username: str
     admin: bool
     created_at: datetime

@@ -1,15 +1,14 @@
 from datetime import datetime
 
 from trainshed.domain.states import WorkerState
-from trainshed.schemas.common import Document
+from trainshed.schemas.common import Document, Identified
 
 
 class Capacity(Document):
     cpus: float
 
 
-class Worker(Document):
-    id: str
+class Worker(Identified):
     state: WorkerState
     host: str
     pid: int

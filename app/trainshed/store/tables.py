@@ -21,13 +21,17 @@ from sqlalchemy import (
     text,
 )
 from sqlalchemy.dialects.postgresql import JSONB
-from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column, relationship
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from trainshed.domain.datasets import DatasetFormat
 from trainshed.domain.states import Hold, JobKind, JobState, Outcome, RankState, Reason, WorkerState
 
 NOW = func.statement_timestamp(type_=DateTime(timezone=True))
 """The database's clock, the only one that leases trust. `now()` would stand still while a lock is awaited."""
+
+# Postgres uses a partial index for a prepared statement only if it spells out the index's condition.
+IS_PLACEABLE = text("jobs.state = 'queued' AND jobs.hold IS NULL")
+IS_LIVE = text("ranks.state <> 'ended'")
 
 # Users' JSON is `json`, not `jsonb`, which would reorder keys and respell numbers.
 _VERBATIM_JSON = JSON(none_as_null=True)
@@ -72,10 +76,6 @@ class Owned(Listed):
     name: Mapped[str | None] = mapped_column(sort_order=-1)
     visibility: Mapped[str] = mapped_column(sort_order=-1)
 
-    @declared_attr.directive
-    def __table_args__(cls) -> tuple[Index, ...]:  # noqa: N805
-        return (Index(None, "user_id", "seq"),)
-
 
 class HasReason:
     reason_code: Mapped[str | None]
@@ -84,6 +84,10 @@ class HasReason:
     @property
     def reason(self) -> Reason | None:
         return Reason(self.reason_code, self.reason_message or "") if self.reason_code else None
+
+    @reason.setter
+    def reason(self, reason: Reason | None) -> None:
+        self.reason_code, self.reason_message = reason_columns(reason).values()
 
 
 def reason_columns(reason: Reason | None) -> dict[str, str | None]:
@@ -130,7 +134,7 @@ class BlobRow(Base):
     key: Mapped[str] = mapped_column(primary_key=True)
     job_id: Mapped[str | None]
     attempt: Mapped[int | None]
-    """With `job_id`, the attempt that writes it. The sweeper leaves it alone while that lives."""
+    """With `job_id`, the attempt that is writing it. The sweeper leaves it alone while that lives."""
     check_after: Mapped[datetime | None]
     """When the sweeper should see whether anything refers to it."""
     doomed: Mapped[bool] = mapped_column(server_default=text("false"))
@@ -144,11 +148,13 @@ class StoredContent:
 
 class DatafileRow(StoredContent, Owned):
     __tablename__ = "datafiles"
+    __table_args__ = (Index(None, "user_id", "seq"), Index(None, "sha256"))
     noun = "datafile"
 
 
 class SolverRow(Owned):
     __tablename__ = "solvers"
+    __table_args__ = (Index(None, "user_id", "seq"),)
     noun = "solver"
 
     spec: Mapped[dict[str, Any]]
@@ -156,28 +162,22 @@ class SolverRow(Owned):
     params: Mapped[dict[str, Any]]
 
 
-class DatasetRow(Owned):
-    """Shares its id with the job that prepares it, whose state is its own and whose artifacts are its splits."""
-
-    __tablename__ = "datasets"
-    noun = "dataset"
-
-    id: Mapped[str] = mapped_column(
-        ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True, sort_order=-3
-    )
-    format: Mapped[DatasetFormat]
-    splits: Mapped[dict[str, Any]]
-    test_fraction: Mapped[float | None]
-    seed: Mapped[int] = mapped_column(BigInteger)
-
-    job: Mapped["JobRow"] = relationship(lazy="selectin")
-
-
 class JobRow(HasReason, Owned):
     """Work of any kind."""
 
     __tablename__ = "jobs"
-    noun = "training job"
+    __table_args__ = (
+        Index(None, "user_id", "kind", "seq"),
+        Index(None, "hold", postgresql_where=text("hold IS NOT NULL")),
+        Index(
+            "jobs_placeable_idx",
+            "kind",
+            text("priority DESC"),
+            "seq",
+            postgresql_where=IS_PLACEABLE,
+        ),
+    )
+    __mapper_args__ = {"polymorphic_on": "kind"}  # noqa: RUF012
 
     kind: Mapped[JobKind]
     tags: Mapped[list[str]] = mapped_column(default=list)
@@ -210,15 +210,23 @@ class JobRow(HasReason, Owned):
     has_model: Mapped[bool] = mapped_column(default=False)
 
 
-Index(
-    "jobs_placeable_idx",
-    JobRow.kind,
-    JobRow.priority.desc(),
-    JobRow.seq,
-    postgresql_where=text("state = 'queued' AND hold IS NULL"),
-)
-Index("jobs_held_idx", JobRow.hold, postgresql_where=text("hold IS NOT NULL"))
-Index("datafiles_sha256_idx", DatafileRow.sha256)
+class TrainingJobRow(JobRow):
+    __mapper_args__ = {"polymorphic_identity": JobKind.TRAINING}  # noqa: RUF012
+    noun = "training job"
+
+
+class DatasetRow(JobRow):
+    """A dataset is the job that prepares it. Its summary is that job's result, and its splits its model."""
+
+    __tablename__ = "datasets"
+    __mapper_args__ = {"polymorphic_identity": JobKind.PREPARATION}  # noqa: RUF012
+    noun = "dataset"
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    format: Mapped[DatasetFormat]
+    splits: Mapped[dict[str, Any]]
+    test_fraction: Mapped[float | None]
+    seed: Mapped[int] = mapped_column(BigInteger)
 
 
 class UseRow(Base):
@@ -262,7 +270,7 @@ class RankRow(PartOfJob, Base):
         ForeignKeyConstraint(
             ["job_id", "attempt"], ["attempts.job_id", "attempts.number"], ondelete="CASCADE"
         ),
-        Index("ranks_live_idx", "worker_id", postgresql_where=text("state <> 'ended'")),
+        Index("ranks_live_idx", "worker_id", postgresql_where=IS_LIVE),
     )
 
     attempt: Mapped[int] = mapped_column(primary_key=True)

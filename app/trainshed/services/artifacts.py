@@ -1,0 +1,111 @@
+"""The files that a job leaves: its model, its last checkpoint and its outputs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import ColumnElement, Select, delete, exists, insert, select
+
+from trainshed.domain.errors import Conflict, NotFound
+from trainshed.schemas.common import Page, PageQuery
+from trainshed.schemas.jobs import Artifact
+from trainshed.services import access, blobs, leases, pages
+from trainshed.services.access import Caller
+from trainshed.services.backend import Backend
+from trainshed.services.blobs import Blob, NamedBlob
+from trainshed.services.leases import Claim
+from trainshed.store.database import Transaction
+from trainshed.store.tables import ArtifactRow, JobRow, SolverRow, TrainingJobRow
+from trainshed.trainers.registry import TRAINERS
+
+
+class Folder(StrEnum):
+    MODEL = "model/"
+    CHECKPOINT = "checkpoint/"
+    OUTPUT = "output/"
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    files: Iterator[NamedBlob]
+    finished_at: datetime
+
+
+def replace(
+    backend: Backend, tx: Transaction, job_id: str, folder: Folder, files: Mapping[str, Blob]
+) -> None:
+    dropped = delete(ArtifactRow).where(_in(job_id, folder)).returning(ArtifactRow.blob_key)
+    blobs.release(backend, tx, tx.connection().scalars(dropped).all())
+    if files:
+        blobs.adopt(tx, [blob.key for blob in files.values()])
+        rows = [{"job_id": job_id, "path": folder + path, **blob.columns} for path, blob in files.items()]
+        tx.execute(insert(ArtifactRow), rows)
+
+
+def save_checkpoint(backend: Backend, claim: Claim, files: Mapping[str, Blob]) -> None:
+    with backend.transaction() as tx:
+        job, _ = leases.hold(tx, claim)
+        replace(backend, tx, job.id, Folder.CHECKPOINT, files)
+
+
+def exist(tx: Transaction, job_id: str, folder: Folder) -> bool:
+    return bool(tx.scalar(select(exists().where(_in(job_id, folder)))))
+
+
+def contents(tx: Transaction, job_id: str, folder: Folder) -> dict[str, Blob]:
+    rows = tx.scalars(select(ArtifactRow).where(_in(job_id, folder)))
+    return {row.path.removeprefix(folder): Blob.of(row) for row in rows}
+
+
+def list_(backend: Backend, caller: Caller, job_id: str, query: PageQuery) -> Page[Artifact]:
+    with backend.transaction() as tx:
+        job = access.readable(tx, caller, TrainingJobRow, job_id)
+        return pages.page(tx, _published(job), query, [ArtifactRow.path], Artifact)
+
+
+def content(backend: Backend, caller: Caller, job_id: str, path: str) -> NamedBlob:
+    with backend.transaction() as tx:
+        return _named_blob(tx, access.readable(tx, caller, TrainingJobRow, job_id), path)
+
+
+def model(backend: Backend, caller: Caller, job_id: str) -> NamedBlob | ModelFolder:
+    with backend.transaction() as tx:
+        job = access.readable(tx, caller, TrainingJobRow, job_id)
+        if job.finished_at is None:
+            raise Conflict(f"The job is {job.state}, and has no model yet. Wait for it.", code="not_finished")
+        if not job.has_model:
+            raise NotFound(f"The job ended as {job.state} and left no model.", code="no_model")
+        if name := TRAINERS[tx.get_one(SolverRow, job.solver_id).spec["trainer"]].model_file:
+            return _named_blob(tx, job, Folder.MODEL + name)
+        return ModelFolder(_model_files(backend, job_id), job.finished_at)
+
+
+def _model_files(backend: Backend, job_id: str) -> Iterator[NamedBlob]:
+    query = PageQuery(limit=1000)
+    while True:
+        with backend.transaction() as tx:
+            files = select(ArtifactRow).where(_in(job_id, Folder.MODEL))
+            rows, query.cursor = pages.fetch(tx, files, query, [ArtifactRow.path])
+        if not rows:
+            raise NotFound(f"The job {job_id} was deleted during the download.")
+        yield from (NamedBlob(row.path.removeprefix(Folder.MODEL), Blob.of(row)) for row in rows)
+        if query.cursor is None:
+            return
+
+
+def _named_blob(tx: Transaction, job: JobRow, path: str) -> NamedBlob:
+    row = tx.scalar(_published(job).where(ArtifactRow.path == path))
+    if row is None:
+        raise NotFound(f"The job has no artifact {path}. Its /artifacts lists those it has.")
+    return NamedBlob(path.rpartition("/")[2], Blob.of(row))
+
+
+def _published(job: JobRow) -> Select[ArtifactRow]:
+    """A rank's model stays hidden until every rank has succeeded."""
+    rows = select(ArtifactRow).where(ArtifactRow.job_id == job.id)
+    return rows if job.has_model else rows.where(~ArtifactRow.path.startswith(Folder.MODEL))
+
+
+def _in(job_id: str, folder: Folder) -> ColumnElement[bool]:
+    return (ArtifactRow.job_id == job_id) & ArtifactRow.path.startswith(folder)

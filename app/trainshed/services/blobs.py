@@ -1,0 +1,183 @@
+"""The life of a blob: reserved, written, adopted by a reference, released, swept."""
+
+import hashlib
+import secrets
+from collections.abc import Collection, Generator, Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Text,
+    any_,
+    case,
+    delete,
+    exists,
+    insert,
+    literal,
+    or_,
+    select,
+    update,
+)
+
+from trainshed.domain.errors import Unavailable
+from trainshed.domain.ids import RankId
+from trainshed.services.backend import Backend
+from trainshed.store.database import Transaction
+from trainshed.store.tables import (
+    IS_LIVE,
+    NOW,
+    ArtifactRow,
+    BlobRow,
+    DatafileRow,
+    LogChunkRow,
+    RankRow,
+    StoredContent,
+)
+
+_SWEEP_BATCH = 200
+
+
+@dataclass(frozen=True)
+class Blob:
+    key: str
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, row: StoredContent) -> "Blob":
+        return cls(row.blob_key, row.size, row.sha256)
+
+    @property
+    def columns(self) -> dict[str, str | int]:
+        return {"blob_key": self.key, "size": self.size, "sha256": self.sha256}
+
+
+@dataclass(frozen=True)
+class NamedBlob:
+    name: str
+    blob: Blob
+
+
+class Upload:
+    """Writes a reserved blob, and measures it on the way."""
+
+    def __init__(self, backend: Backend, key: str) -> None:
+        self.key = key
+        self.size = 0
+        self._hash = hashlib.sha256()
+        self._writer = backend.blobs.writer(key)
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        self._hash.update(data)
+        self._writer.write(data)
+
+    def commit(self) -> Blob:
+        self._writer.commit()
+        return Blob(self.key, self.size, self._hash.hexdigest())
+
+    def abort(self) -> None:
+        self._writer.abort()
+
+
+def reserve(
+    backend: Backend,
+    folder: Literal["datafiles", "artifacts", "logs"],
+    count: int = 1,
+    *,
+    by: RankId | None = None,
+) -> list[str]:
+    names = (secrets.token_hex(16) for _ in range(count))
+    keys = [f"{folder}/{name[:2]}/{name[2:]}" for name in names]
+    owner = {"job_id": by.job_id, "attempt": by.attempt} if by else {}
+    with backend.transaction() as tx:
+        tx.execute(
+            insert(BlobRow).values(check_after=_after_grace(backend), **owner), [{"key": key} for key in keys]
+        )
+    return keys
+
+
+def write(backend: Backend, key: str, pieces: Iterable[bytes]) -> Blob:
+    upload = Upload(backend, key)
+    try:
+        for piece in pieces:
+            upload.write(piece)
+        return upload.commit()
+    except BaseException:
+        upload.abort()
+        raise
+
+
+def read(backend: Backend, blob: Blob, start: int = 0, stop: int | None = None) -> Generator[bytes]:
+    return backend.blobs.read(blob.key, start, blob.size if stop is None else stop)
+
+
+def adopt(tx: Transaction, keys: Collection[str]) -> None:
+    """Call this in the transaction that adds references to `keys`."""
+    if not keys:
+        return
+    kept = (
+        update(BlobRow)
+        .where(_among(keys), ~BlobRow.doomed)
+        .values(check_after=None, job_id=None, attempt=None)
+        .returning(BlobRow.key)
+    )
+    if len(tx.connection().execute(kept).all()) < len(set(keys)):
+        raise Unavailable("The upload stalled for so long that it was swept away. Send it again.")
+
+
+def release(backend: Backend, tx: Transaction, keys: Collection[str]) -> None:
+    """Let the sweeper look at `keys`, one grace period from now, which lets downloads finish."""
+    if keys:
+        tx.connection().execute(update(BlobRow).where(_among(keys)).values(check_after=_after_grace(backend)))
+
+
+def sweep(backend: Backend) -> bool:
+    """Remove a batch of blobs that nothing needs, and say whether more may be due."""
+    referenced = or_(
+        *(exists().where(each.blob_key == BlobRow.key) for each in (DatafileRow, ArtifactRow, LogChunkRow))
+    )
+    being_written = exists().where(
+        RankRow.job_id == BlobRow.job_id, RankRow.attempt == BlobRow.attempt, IS_LIVE
+    )
+    due = (
+        select(BlobRow.key)
+        .where(BlobRow.check_after <= NOW)
+        .order_by(BlobRow.check_after)
+        .limit(_SWEEP_BATCH)
+    )
+    with backend.transaction() as tx:
+        keys = tx.scalars(due.with_for_update(skip_locked=True)).all()
+        if not keys:
+            return False
+        # A doomed blob comes due again too, in case this process dies before it is gone.
+        verdicts = (
+            update(BlobRow)
+            .where(_among(keys))
+            .values(
+                doomed=~referenced & ~being_written,
+                check_after=case((referenced, None), else_=_after_grace(backend)),
+            )
+        )
+        doomed = [
+            key
+            for key, gone in tx.connection().execute(verdicts.returning(BlobRow.key, BlobRow.doomed))
+            if gone
+        ]
+    for key in doomed:
+        backend.blobs.delete(key)
+    with backend.transaction() as tx:
+        tx.connection().execute(delete(BlobRow).where(_among(doomed)))
+    return len(keys) == _SWEEP_BATCH
+
+
+def _among(keys: Collection[str]) -> ColumnElement[bool]:
+    # One array, because a statement takes only 65,535 parameters.
+    return BlobRow.key == any_(literal(list(keys), ARRAY(Text)))
+
+
+def _after_grace(backend: Backend) -> ColumnElement[datetime]:
+    return NOW + timedelta(seconds=backend.settings.blob_grace_seconds)

@@ -1,0 +1,77 @@
+"""A rank's lease: claimed once, renewed by heartbeats, and checked before anything is published."""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from sqlalchemy import or_, select, update
+
+from trainshed.domain.ids import RankId
+from trainshed.domain.states import RankState
+from trainshed.services.backend import Backend
+from trainshed.store.database import Transaction
+from trainshed.store.tables import IS_LIVE, NOW, AttemptRow, JobRow, RankRow
+
+
+class Superseded(Exception):
+    """Postgres says that this rank is no longer the worker's, so it must publish nothing."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The token makes a claim safe to repeat when its answer is lost, while a doubled message's claim fails."""
+
+    rank: RankId
+    token: str = field(default_factory=lambda: secrets.token_hex(16))
+
+
+def take(backend: Backend, tx: Transaction, claim: Claim, worker_id: str) -> JobRow:
+    job, rank = _lock(tx, claim.rank)
+    if rank.worker_id != worker_id or rank.claim not in (None, claim.token):
+        raise Superseded
+    rank.state, rank.claim = RankState.CLAIMED, claim.token
+    rank.claimed_at, rank.lease_expires_at = NOW, NOW + backend.lease
+    job.phase = "staging"
+    return job
+
+
+def hold(tx: Transaction, claim: Claim) -> tuple[JobRow, RankRow]:
+    """Lock the job and the rank, so that the lease cannot be expired before this transaction ends.
+
+    The time on the lease does not matter: one that has run out is good until the reconciler ends it.
+    """
+    job, rank = _lock(tx, claim.rank)
+    if rank.claim != claim.token:
+        raise Superseded
+    return job, rank
+
+
+def _lock(tx: Transaction, id: RankId) -> tuple[JobRow, RankRow]:
+    job = lock_job(tx, id.job_id)
+    rank = tx.get(RankRow, (id.job_id, id.attempt, id.rank), with_for_update=True)
+    if job is None or rank is None or rank.state is RankState.ENDED:
+        raise Superseded
+    return job, rank
+
+
+def lock_job(tx: Transaction, id: str) -> JobRow | None:
+    return tx.get(JobRow, id, with_for_update={"key_share": True}, populate_existing=True)
+
+
+def renew(backend: Backend, worker_id: str, tokens: Collection[str]) -> dict[str, bool]:
+    """Renew these claims, and return those that still stand, each with whether its program should stop.
+
+    Ranks not yet claimed are renewed too: their worker lives, and only the message is late.
+    """
+    mine = (RankRow.worker_id == worker_id) & or_(RankRow.claim.is_(None), RankRow.claim.in_(tokens))
+    standing = (
+        select(RankRow.claim, JobRow.cancel_requested | AttemptRow.outcome.is_not(None))
+        .join(JobRow, JobRow.id == RankRow.job_id)
+        .join(AttemptRow, (AttemptRow.job_id == RankRow.job_id) & (AttemptRow.number == RankRow.attempt))
+        .where(IS_LIVE, mine)
+    )
+    with backend.transaction() as tx:
+        tx.connection().execute(
+            update(RankRow).where(IS_LIVE, mine).values(lease_expires_at=NOW + backend.lease)
+        )
+        return {token: stop for token, stop in tx.execute(standing) if token is not None}

@@ -1,0 +1,56 @@
+"""Gathers what a trainer needs to judge or plan a job, and does its reading for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import JsonValue
+
+from trainshed.domain.datasets import DatasetFacts
+from trainshed.domain.errors import InvalidInput
+from trainshed.runtimes import caffe
+from trainshed.services import blobs
+from trainshed.services.backend import Backend
+from trainshed.services.blobs import NamedBlob
+from trainshed.trainers.protocol import Recipe, Trainer
+from trainshed.trainers.registry import TRAINERS, Spec
+
+MAX_TEXT_BYTES = 2 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Ingredients:
+    """A recipe as plain data, which outlives the transaction that found it."""
+
+    spec: Spec
+    params: Mapping[str, JsonValue]
+    dataset: DatasetFacts | None
+    datafiles: Mapping[str, NamedBlob]
+    """Those that the spec names, by id."""
+
+    @property
+    def trainer(self) -> Trainer[Any]:
+        return TRAINERS[self.spec.trainer]
+
+    def recipe(self, backend: Backend) -> Recipe[Any]:
+        by_field = {field: self.datafiles[id] for field, id in self.trainer.datafiles(self.spec).items()}
+        return Recipe(self.spec, self.params, self.dataset, _Sources(backend, by_field))
+
+
+@dataclass(frozen=True)
+class _Sources:
+    backend: Backend
+    datafiles: Mapping[str, NamedBlob]
+
+    def datafile_text(self, spec_field: str) -> str:
+        field, file = f"spec.{spec_field}", self.datafiles[spec_field]
+        if file.blob.size > MAX_TEXT_BYTES:
+            raise InvalidInput(field, f"{file.name} should be text of at most {MAX_TEXT_BYTES} bytes")
+        try:
+            return b"".join(blobs.read(self.backend, file.blob)).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise InvalidInput(field, f"line {line} of {file.name} is not UTF-8; save it as UTF-8") from None
+
+    def caffe_schema(self) -> bytes:
+        return caffe.schema(self.backend.settings)

@@ -1,0 +1,121 @@
+"""Chores that make up for lost messages and lost workers. Every API process runs them, one at a time."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from sqlalchemy import case, delete, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from trainshed.domain.errors import Unavailable
+from trainshed.domain.ids import RankId
+from trainshed.domain.states import Outcome, RankState, WorkerState
+from trainshed.services import attempts, blobs, idempotency, scheduling, workers
+from trainshed.services.backend import Backend
+from trainshed.store.broker import Run
+from trainshed.store.database import Lock, Transaction
+from trainshed.store.tables import IS_LIVE, NOW, RankRow, ReconcilerRow, WorkerRow
+
+log = logging.getLogger(__name__)
+
+RESEND_AFTER = timedelta(seconds=2)
+FORGET_WORKERS_AFTER = timedelta(days=1)
+
+
+def reconcile(backend: Backend) -> None:
+    with backend.transaction() as tx:
+        if not tx.try_lock(Lock.RECONCILER):
+            return
+        if has_been_steady_for_a_lease(backend, tx):
+            mark_silent_workers_lost(backend, tx)
+            expire_leases(backend, tx)
+        resend_unclaimed_ranks(tx)
+    scheduling.settle_jobs_waiting_for_inputs(backend)
+    scheduling.place_waiting_jobs(backend)
+
+
+def has_been_steady_for_a_lease(backend: Backend, tx: Transaction) -> bool:
+    """A gap between ticks may have been an outage, in which no worker could renew its leases.
+
+    A shorter gap than half a lease cannot have cost a live worker its lease, at five heartbeats to one.
+    """
+    gap = ReconcilerRow.ticked_at < NOW - backend.lease / 2
+    tick = (
+        insert(ReconcilerRow)
+        .values(id=1, ticked_at=NOW, steady_since=NOW)
+        .on_conflict_do_update(
+            index_elements=[ReconcilerRow.id],
+            set_={"ticked_at": NOW, "steady_since": case((gap, NOW), else_=ReconcilerRow.steady_since)},
+        )
+    )
+    return bool(tx.connection().scalar(tick.returning(ReconcilerRow.steady_since < NOW - backend.lease)))
+
+
+def mark_silent_workers_lost(backend: Backend, tx: Transaction) -> None:
+    silent = select(WorkerRow.id).where(workers.IS_PRESENT, WorkerRow.seen_at < NOW - backend.lease)
+    lost = update(WorkerRow).where(WorkerRow.id.in_(silent.with_for_update(skip_locked=True)))
+    tx.connection().execute(lost.values(state=WorkerState.LOST))
+
+
+def expire_leases(backend: Backend, tx: Transaction) -> None:
+    attempts.end_ranks(backend, tx, RankRow.lease_expires_at < NOW, Outcome.LOST, attempts.WORKER_LOST)
+
+
+def resend_unclaimed_ranks(tx: Transaction) -> None:
+    late = select(RankRow).where(
+        IS_LIVE, RankRow.state == RankState.RESERVED, RankRow.sent_at < NOW - RESEND_AFTER
+    )
+    for rank in tx.scalars(late.with_for_update(skip_locked=True)):
+        rank.sent_at = NOW
+        tx.outbox.append(Run(rank.worker_id, RankId(rank.job_id, rank.attempt, rank.rank)))
+
+
+def tidy(backend: Backend) -> None:
+    """Slow chores, which must not hold up `reconcile`. Any number of processes may run them at once."""
+    long_gone = delete(WorkerRow).where(~workers.IS_PRESENT, WorkerRow.seen_at < NOW - FORGET_WORKERS_AFTER)
+    with backend.transaction() as tx:
+        idempotency.forget_old_keys(tx)
+        forgotten = tx.connection().scalars(long_gone.returning(WorkerRow.id)).all()
+    for worker_id in forgotten:
+        backend.broker.drop_queue(worker_id)
+    while blobs.sweep(backend):
+        pass
+
+
+@contextmanager
+def running_chores(backend: Backend) -> Iterator[None]:
+    stop = threading.Event()
+    periods = {
+        reconcile: min(1, backend.settings.heartbeat_seconds),
+        tidy: min(30, backend.settings.blob_grace_seconds),
+    }
+    threads = [
+        threading.Thread(
+            target=_repeat, args=(chore, backend, period, stop), name=chore.__name__, daemon=True
+        )
+        for chore, period in periods.items()
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join(timeout=1)
+
+
+def _repeat(chore: Callable[[Backend], None], backend: Backend, period: float, stop: threading.Event) -> None:
+    waiting = False
+    while not stop.wait(period):
+        try:
+            chore(backend)
+            waiting = False
+        except Unavailable as error:
+            if not waiting:
+                log.warning("The %s chore is put off: %s", chore.__name__, error)
+            waiting = True
+        except Exception:
+            log.exception("The %s chore failed, and will run again", chore.__name__)

@@ -1,0 +1,93 @@
+"""Solvers: a trainer's spec with its defaults. One never changes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from trainshed.domain.errors import InvalidInput
+from trainshed.domain.ids import new_id
+from trainshed.domain.states import JobState
+from trainshed.schemas.common import Page, ResourceQuery
+from trainshed.schemas.solvers import Solver, SolverRequest
+from trainshed.services import access, datafiles, datasets, pages, uses
+from trainshed.services.access import Caller
+from trainshed.services.backend import Backend
+from trainshed.services.idempotency import Once
+from trainshed.services.recipes import Ingredients
+from trainshed.store.database import Transaction
+from trainshed.store.tables import DatafileRow, DatasetRow, Owned, SolverRow
+from trainshed.trainers.registry import TRAINERS, Spec
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The rows that a solver or a job names, each of which the caller may use."""
+
+    datafiles: list[DatafileRow]
+    dataset: DatasetRow | None
+
+    @property
+    def rows(self) -> list[Owned]:
+        return [*self.datafiles, self.dataset] if self.dataset else [*self.datafiles]
+
+    def ingredients(self, spec: Spec, params: Mapping[str, JsonValue]) -> Ingredients:
+        files = {row.id: datafiles.named_blob(row) for row in self.datafiles}
+        return Ingredients(spec, params, datasets.facts(self.dataset) if self.dataset else None, files)
+
+
+def find_inputs(
+    tx: Transaction, caller: Caller, spec: Spec, dataset_id: str | None, spec_field: str = "spec"
+) -> Inputs:
+    named = TRAINERS[spec.trainer].datafiles(spec)
+    files = [
+        access.usable(tx, caller, DatafileRow, id, f"{spec_field}.{field}") for field, id in named.items()
+    ]
+    dataset = access.usable(tx, caller, DatasetRow, dataset_id, "dataset_id") if dataset_id else None
+    if dataset is not None and dataset.state in (JobState.FAILED, JobState.CANCELLED):
+        raise InvalidInput("dataset_id", f"the dataset {dataset.id} failed: {dataset.reason_message}")
+    return Inputs(files, dataset)
+
+
+def add(backend: Backend, tx: Transaction, caller: Caller, request: SolverRequest) -> SolverRow:
+    """Store a solver that has been checked."""
+    row = SolverRow(
+        id=new_id("sol"),
+        **request.model_dump(mode="json", exclude={"visibility"}),
+        **access.ownership(backend, caller, request.visibility),
+    )
+    uses.record(tx, row, find_inputs(tx, caller, request.spec, request.dataset_id).rows)
+    tx.add(row)
+    tx.flush()
+    return row
+
+
+def create(backend: Backend, once: Once, request: SolverRequest) -> Solver:
+    def check() -> None:
+        with backend.transaction() as tx:
+            inputs = find_inputs(tx, once.caller, request.spec, request.dataset_id)
+        ingredients = inputs.ingredients(request.spec, request.params)
+        ingredients.trainer.check_solver(ingredients.recipe(backend))
+
+    return once.create(
+        backend, request, Solver, lambda tx: Solver.from_row(add(backend, tx, once.caller, request)), check
+    )
+
+
+def get(backend: Backend, caller: Caller, id: str) -> Solver:
+    with backend.transaction() as tx:
+        return Solver.from_row(access.readable(tx, caller, SolverRow, id))
+
+
+def list_(backend: Backend, caller: Caller, query: ResourceQuery) -> Page[Solver]:
+    with backend.transaction() as tx:
+        return pages.page(
+            tx, access.listable(caller, SolverRow, query), query, [SolverRow.seq], Solver, descending=True
+        )
+
+
+def delete(backend: Backend, caller: Caller, id: str) -> None:
+    with backend.transaction() as tx:
+        row = access.changeable(tx, caller, SolverRow, id)
+        uses.lock_unused(tx, row)
+        uses.remove(tx, row)

@@ -1,0 +1,111 @@
+"""Bearer tokens. Only their digests are stored."""
+
+import os
+
+from sqlalchemy import ColumnElement, or_, select, true
+from sqlalchemy.dialects.postgresql import insert
+
+from trainshed.domain.errors import Conflict, InvalidInput, NotFound, Unauthenticated
+from trainshed.domain.ids import new_id, new_token, token_digest
+from trainshed.schemas.common import Page, ResourceQuery
+from trainshed.schemas.tokens import NewToken, Token, TokenRequest
+from trainshed.services import pages
+from trainshed.services.access import Caller
+from trainshed.services.backend import Backend
+from trainshed.services.idempotency import Once
+from trainshed.settings import Settings
+from trainshed.store.database import Transaction
+from trainshed.store.tables import NOW, TokenRow, UserRow
+
+ADMIN_USER_ID = "usr_admin"
+_ADMIN_TOKEN_ID = "tok_admin"
+
+
+def authenticate(backend: Backend, token: str) -> Caller:
+    with backend.transaction() as tx:
+        user = tx.execute(
+            select(UserRow.id, UserRow.admin)
+            .join(TokenRow)
+            .where(TokenRow.digest == token_digest(token))
+            .where(or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > NOW))
+        ).first()
+    if user is None:
+        raise Unauthenticated("This token is unknown, deleted or expired.")
+    return Caller(user.id, user.admin)
+
+
+def install_admin(backend: Backend) -> None:
+    """Make sure of the user `admin`, and give it the configured token in place of any earlier one."""
+    digest = token_digest(_admin_token(backend.settings))
+    with backend.transaction() as tx:
+        tx.execute(
+            insert(UserRow).values(id=ADMIN_USER_ID, username="admin", admin=True).on_conflict_do_nothing()
+        )
+        tx.execute(
+            insert(TokenRow)
+            .values(id=_ADMIN_TOKEN_ID, user_id=ADMIN_USER_ID, name="admin token", digest=digest)
+            .on_conflict_do_update(index_elements=[TokenRow.id], set_={"digest": digest})
+        )
+
+
+def _admin_token(settings: Settings) -> str:
+    if settings.admin_token is not None:
+        return settings.admin_token.get_secret_value()
+    path = settings.data_dir / "admin-token"
+    if path.exists() and (saved := path.read_text().strip()):
+        return saved
+    token = new_token()
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(f"{token}\n")
+    return token
+
+
+def issue(tx: Transaction, user_id: str, request: TokenRequest) -> NewToken:
+    secret = new_token()
+    row = TokenRow(id=new_id("tok"), user_id=user_id, digest=token_digest(secret), **dict(request))
+    tx.add(row)
+    tx.flush()
+    tx.refresh(row)  # for `expires_at` in UTC
+    return NewToken.from_row(row, token=secret)
+
+
+def create(backend: Backend, once: Once, request: TokenRequest) -> NewToken:
+    def insert_rows(tx: Transaction) -> NewToken:
+        if request.expires_at is not None and tx.scalar(select(request.expires_at <= NOW)):
+            raise InvalidInput("expires_at", "is in the past")
+        return issue(tx, once.caller.user_id, request)
+
+    return once.create(backend, request, NewToken, insert_rows)
+
+
+def get(backend: Backend, caller: Caller, id: str) -> Token:
+    with backend.transaction() as tx:
+        return Token.model_validate(_find(tx, caller, id))
+
+
+def list_(backend: Backend, caller: Caller, query: ResourceQuery) -> Page[Token]:
+    rows = select(TokenRow).where(_visible(caller))
+    if owner := query.owner(caller.user_id):
+        rows = rows.where(TokenRow.user_id == owner)
+    with backend.transaction() as tx:
+        return pages.page(tx, rows, query, [TokenRow.seq], Token, descending=True)
+
+
+def delete(backend: Backend, caller: Caller, id: str) -> None:
+    with backend.transaction() as tx:
+        row = _find(tx, caller, id)
+        if row.id == _ADMIN_TOKEN_ID:
+            raise Conflict("To replace the admin token, set TRAINSHED_ADMIN_TOKEN and restart the API.")
+        tx.delete(row)
+
+
+def _visible(caller: Caller) -> ColumnElement[bool]:
+    return true() if caller.admin else TokenRow.user_id == caller.user_id
+
+
+def _find(tx: Transaction, caller: Caller, id: str) -> TokenRow:
+    row = tx.scalar(select(TokenRow).where(TokenRow.id == id, _visible(caller)))
+    if row is None:
+        raise NotFound(f"There is no token {id} that you may see.")
+    return row

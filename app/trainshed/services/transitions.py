@@ -1,0 +1,81 @@
+"""The only code that changes a job's state or version."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from sqlalchemy import update
+
+from trainshed.domain.states import MOVES, Hold, JobState, Reason
+from trainshed.services.backend import Backend
+from trainshed.store.broker import Changed
+from trainshed.store.database import Transaction
+from trainshed.store.tables import NOW, JobRow, TransitionRow, reason_columns
+
+T = TypeVar("T")
+
+WAITING_FOR_TURN = Reason("waiting_for_turn", "Waiting for its turn.")
+
+
+class LostRace(Exception):
+    """The job has changed since it was read. Read it again, and decide again."""
+
+
+class IllegalMove(Exception):
+    """A fault in the caller, which should have looked at the state."""
+
+
+def enqueue(tx: Transaction, job: JobRow, *, waiting_for: str | None = None) -> None:
+    """Add a new job. `waiting_for` is the id of an input that is not ready yet."""
+    job.state, job.version, job.reason = JobState.QUEUED, 1, WAITING_FOR_TURN
+    if waiting_for is not None:
+        job.hold = Hold.INPUTS
+        job.reason = Reason("waiting_for_input", f"Waiting for {waiting_for} to be ready.")
+    tx.add(job)
+    tx.flush()
+    _record(tx, job, None)
+
+
+def move(tx: Transaction, job: JobRow, to: JobState, reason: Reason | None = None, **columns: Any) -> None:
+    source = job.state
+    if to not in MOVES[source]:
+        raise IllegalMove(f"{job.id} cannot go from {source} to {to}")
+    defaults = {"hold": None, "phase": None, "finished_at": NOW if to.is_final else None}
+    edit(tx, job, **{**defaults, **columns}, state=to, **reason_columns(reason))
+    _record(tx, job, source)
+
+
+def edit(tx: Transaction, job: JobRow, **columns: Any) -> None:
+    """Compare and swap: write only if the job still has the version that was read. `job` is refreshed."""
+    swap = (
+        update(JobRow)
+        .where(JobRow.id == job.id, JobRow.version == job.version)
+        .values(version=job.version + 1, **columns)
+        .returning(JobRow)
+        .execution_options(synchronize_session=False, populate_existing=True)
+    )
+    if tx.scalar(swap) is None:
+        raise LostRace(job.id)
+    tx.outbox.append(Changed(job.id))
+
+
+def decide(backend: Backend, decision: Callable[[Transaction], T]) -> T:
+    """Run `decision` until it wins. Each loss is another's win, so the job always makes progress."""
+    while True:
+        try:
+            with backend.transaction() as tx:
+                return decision(tx)
+        except LostRace:
+            continue
+
+
+def _record(tx: Transaction, job: JobRow, source: JobState | None) -> None:
+    tx.add(
+        TransitionRow(
+            job_id=job.id,
+            version=job.version,
+            from_state=source,
+            state=job.state,
+            attempt=job.attempt,
+            **reason_columns(job.reason),
+        )
+    )

@@ -1,0 +1,281 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects import postgresql
+
+revision = "0001"
+down_revision = None
+
+NOW = sa.text("statement_timestamp()")
+TIME = sa.DateTime(timezone=True)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "blobs",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("job_id", sa.Text(), nullable=True),
+        sa.Column("attempt", sa.Integer(), nullable=True),
+        sa.Column("check_after", TIME, nullable=True),
+        sa.Column("doomed", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.PrimaryKeyConstraint("key", name="blobs_pkey"),
+    )
+    op.create_index(
+        "blobs_check_after_idx", "blobs", ["check_after"], postgresql_where=sa.text("check_after IS NOT NULL")
+    )
+    op.create_table(
+        "reconciler",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("ticked_at", TIME, nullable=False),
+        sa.Column("steady_since", TIME, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="reconciler_pkey"),
+    )
+    op.create_table(
+        "users",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
+        sa.Column("created_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("username", sa.Text(), nullable=False),
+        sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="users_pkey"),
+        sa.UniqueConstraint("seq", name="users_seq_key"),
+        sa.UniqueConstraint("username", name="users_username_key"),
+    )
+    op.create_table(
+        "uses",
+        sa.Column("holder_id", sa.Text(), nullable=False),
+        sa.Column("used_id", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("holder_id", "used_id", name="uses_pkey"),
+    )
+    op.create_index("uses_used_id_idx", "uses", ["used_id"])
+    op.create_table(
+        "workers",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
+        sa.Column("created_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
+        sa.Column("pid", sa.Integer(), nullable=False),
+        sa.Column("isolation", sa.Text(), nullable=False),
+        sa.Column("millicpus", sa.Integer(), nullable=False),
+        sa.Column("service_slots", sa.Integer(), nullable=False),
+        sa.Column("abilities", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("seen_at", TIME, server_default=NOW, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="workers_pkey"),
+        sa.UniqueConstraint("seq", name="workers_seq_key"),
+    )
+    op.create_table(
+        "datafiles",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
+        sa.Column("created_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("visibility", sa.Text(), nullable=False),
+        sa.Column("blob_key", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["blob_key"], ["blobs.key"], name="datafiles_blob_key_fkey"),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="datafiles_user_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="datafiles_pkey"),
+        sa.UniqueConstraint("seq", name="datafiles_seq_key"),
+    )
+    op.create_index("datafiles_blob_key_idx", "datafiles", ["blob_key"])
+    op.create_index("datafiles_sha256_idx", "datafiles", ["sha256"])
+    op.create_index("datafiles_user_id_seq_idx", "datafiles", ["user_id", "seq"])
+    op.create_table(
+        "idempotency_keys",
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.Column("created_at", TIME, server_default=NOW, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name="idempotency_keys_user_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("user_id", "key", name="idempotency_keys_pkey"),
+    )
+    op.create_index("idempotency_keys_created_at_idx", "idempotency_keys", ["created_at"])
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
+        sa.Column("created_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("visibility", sa.Text(), nullable=False),
+        sa.Column("kind", sa.String(32), nullable=False),
+        sa.Column("tags", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("solver_id", sa.Text(), nullable=True),
+        sa.Column("owns_solver", sa.Boolean(), nullable=False),
+        sa.Column("dataset_id", sa.Text(), nullable=True),
+        sa.Column("params", sa.JSON(), nullable=False),
+        sa.Column("priority", sa.Integer(), nullable=False),
+        sa.Column("nodes", sa.Integer(), nullable=False),
+        sa.Column("millicpus", sa.Integer(), nullable=False),
+        sa.Column("service_slots", sa.Integer(), nullable=False),
+        sa.Column("needs", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("hold", sa.String(32), nullable=True),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("phase", sa.Text(), nullable=True),
+        sa.Column("cancel_requested", sa.Boolean(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("lost_attempts", sa.Integer(), nullable=False),
+        sa.Column("started_at", TIME, nullable=True),
+        sa.Column("finished_at", TIME, nullable=True),
+        sa.Column("exit_code", sa.Integer(), nullable=True),
+        sa.Column("progress", sa.JSON(), nullable=True),
+        sa.Column("metrics", postgresql.JSONB(), nullable=False),
+        sa.Column("result", sa.JSON(), nullable=True),
+        sa.Column("warnings", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("has_model", sa.Boolean(), nullable=False),
+        sa.Column("reason_code", sa.Text(), nullable=True),
+        sa.Column("reason_message", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="jobs_user_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="jobs_pkey"),
+        sa.UniqueConstraint("seq", name="jobs_seq_key"),
+    )
+    op.create_index("jobs_hold_idx", "jobs", ["hold"], postgresql_where=sa.text("hold IS NOT NULL"))
+    op.create_index(
+        "jobs_placeable_idx",
+        "jobs",
+        ["kind", sa.literal_column("priority DESC"), "seq"],
+        postgresql_where=sa.text("jobs.state = 'queued' AND jobs.hold IS NULL"),
+    )
+    op.create_index("jobs_user_id_kind_seq_idx", "jobs", ["user_id", "kind", "seq"])
+    op.create_table(
+        "solvers",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
+        sa.Column("created_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("visibility", sa.Text(), nullable=False),
+        sa.Column("spec", sa.JSON(), nullable=False),
+        sa.Column("dataset_id", sa.Text(), nullable=True),
+        sa.Column("params", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="solvers_user_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="solvers_pkey"),
+        sa.UniqueConstraint("seq", name="solvers_seq_key"),
+    )
+    op.create_index("solvers_user_id_seq_idx", "solvers", ["user_id", "seq"])
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
+        sa.Column("created_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("expires_at", TIME, nullable=True),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="tokens_user_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="tokens_pkey"),
+        sa.UniqueConstraint("digest", name="tokens_digest_key"),
+        sa.UniqueConstraint("seq", name="tokens_seq_key"),
+    )
+    op.create_index("tokens_user_id_idx", "tokens", ["user_id"])
+    op.create_table(
+        "artifacts",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("path", sa.Text(collation="C"), nullable=False),
+        sa.Column("blob_key", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["blob_key"], ["blobs.key"], name="artifacts_blob_key_fkey"),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="artifacts_job_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "path", name="artifacts_pkey"),
+    )
+    op.create_index("artifacts_blob_key_idx", "artifacts", ["blob_key"])
+    op.create_table(
+        "attempts",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("outcome", sa.String(32), nullable=True),
+        sa.Column("reason_code", sa.Text(), nullable=True),
+        sa.Column("reason_message", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="attempts_job_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "number", name="attempts_pkey"),
+    )
+    op.create_table(
+        "datasets",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("format", sa.String(32), nullable=False),
+        sa.Column("splits", sa.JSON(), nullable=False),
+        sa.Column("test_fraction", sa.Double(), nullable=True),
+        sa.Column("seed", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["id"], ["jobs.id"], name="datasets_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="datasets_pkey"),
+    )
+    op.create_table(
+        "log_chunks",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("stream", sa.Text(), nullable=False),
+        sa.Column("stop", sa.BigInteger(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=True),
+        sa.Column("blob_key", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["blob_key"], ["blobs.key"], name="log_chunks_blob_key_fkey"),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="log_chunks_job_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "rank", "stream", "stop", name="log_chunks_pkey"),
+    )
+    op.create_index("log_chunks_blob_key_idx", "log_chunks", ["blob_key"])
+    op.create_table(
+        "metric_points",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("step", sa.BigInteger(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=True),
+        sa.Column("time", TIME, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["job_id"], ["jobs.id"], name="metric_points_job_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "seq", name="metric_points_pkey"),
+    )
+    op.create_table(
+        "transitions",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("from_state", sa.String(32), nullable=True),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("time", TIME, server_default=NOW, nullable=False),
+        sa.Column("reason_code", sa.Text(), nullable=True),
+        sa.Column("reason_message", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="transitions_job_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "version", name="transitions_pkey"),
+    )
+    op.create_table(
+        "ranks",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("worker_id", sa.Text(), nullable=False),
+        sa.Column("millicpus", sa.Integer(), nullable=False),
+        sa.Column("service_slots", sa.Integer(), nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("claim", sa.Text(), nullable=True),
+        sa.Column("lease_expires_at", TIME, nullable=False),
+        sa.Column("sent_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("claimed_at", TIME, nullable=True),
+        sa.Column("started_at", TIME, nullable=True),
+        sa.Column("finished_at", TIME, nullable=True),
+        sa.Column("outcome", sa.String(32), nullable=True),
+        sa.Column("exit_code", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"],
+            ["attempts.job_id", "attempts.number"],
+            name="ranks_job_id_attempt_fkey",
+            ondelete="CASCADE",
+        ),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="ranks_job_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "rank", name="ranks_pkey"),
+    )
+    op.create_index(
+        "ranks_live_idx", "ranks", ["worker_id"], postgresql_where=sa.text("ranks.state <> 'ended'")
+    )
