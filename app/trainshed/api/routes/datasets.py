@@ -1,0 +1,87 @@
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from trainshed.api import downloads, log_responses
+from trainshed.api.dependencies import (
+    CreateOnce,
+    IfMatch,
+    PathText,
+    TheBackend,
+    TheCaller,
+    TheWakeups,
+    Wait,
+    created,
+    tagged,
+)
+from trainshed.api.routing import resource_router
+from trainshed.domain.states import JobKind
+from trainshed.schemas.common import Page, Readiness, ResourceQuery
+from trainshed.schemas.datasets import Dataset, DatasetRequest
+from trainshed.schemas.logs import LogQuery, Stream
+from trainshed.services import datasets, jobs, logs
+
+router = resource_router("datasets")
+
+
+@router.post("", status_code=201)
+def create_dataset(
+    backend: TheBackend, once: CreateOnce, body: DatasetRequest, request: Request, response: Response
+) -> Dataset:
+    """It is `pending` until a worker has checked and split it. Jobs may name it at once."""
+    return created(request, response, datasets.create(backend, once, body))
+
+
+@router.get("")
+def list_datasets(
+    backend: TheBackend, caller: TheCaller, query: Annotated[ResourceQuery, Query()]
+) -> Page[Dataset]:
+    return datasets.list_(backend, caller, query)
+
+
+@router.get("/{id}")
+async def get_dataset(
+    backend: TheBackend,
+    wakeups: TheWakeups,
+    caller: TheCaller,
+    id: PathText,
+    response: Response,
+    wait: Wait = 0,
+) -> Dataset:
+    dataset = await wakeups.long_poll(
+        id,
+        lambda: datasets.get(backend, caller, id),
+        lambda found: found.state is not Readiness.PENDING,
+        wait,
+    )
+    return tagged(response, dataset)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_dataset(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
+    """409 while a worker prepares it, or a solver or job names it."""
+    datasets.delete(backend, caller, id, versions)
+
+
+@router.post("/{id}/cancel")
+def cancel_dataset(
+    backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
+) -> Dataset:
+    """Stops its preparation, after which it is `failed`."""
+    jobs.cancel(backend, caller, JobKind.PREPARATION, id, versions)
+    return tagged(response, datasets.get(backend, caller, id))
+
+
+@router.get("/{id}/logs/{stream}", **downloads.documented_as(log_responses.TEXT))
+def read_dataset_log(
+    backend: TheBackend,
+    wakeups: TheWakeups,
+    caller: TheCaller,
+    id: PathText,
+    stream: Stream,
+    query: Annotated[LogQuery, Query()],
+    wanted: downloads.Range = None,
+) -> Response:
+    """What its preparation printed."""
+    log = logs.locate(backend, caller, JobKind.PREPARATION, id, stream, query)
+    return log_responses.respond(backend, wakeups, log, query, wanted)

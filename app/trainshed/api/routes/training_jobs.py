@@ -1,0 +1,147 @@
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from trainshed.api import downloads, log_responses
+from trainshed.api.dependencies import (
+    CreateOnce,
+    IfMatch,
+    PathText,
+    TheBackend,
+    TheCaller,
+    TheWakeups,
+    Wait,
+    created,
+    tagged,
+)
+from trainshed.api.routing import resource_router
+from trainshed.domain.states import JobKind
+from trainshed.schemas.common import Page, PageQuery
+from trainshed.schemas.jobs import (
+    Artifact,
+    HistoryEntry,
+    JobPatch,
+    JobQuery,
+    JobRequest,
+    MetricPoint,
+    MetricQuery,
+    TrainingJob,
+)
+from trainshed.schemas.logs import LogQuery, Stream
+from trainshed.services import artifacts, jobs, logs, metrics, submission, training_jobs
+
+router = resource_router("training-jobs")
+
+
+@router.post("", status_code=201)
+def create_job(
+    backend: TheBackend, once: CreateOnce, body: JobRequest, request: Request, response: Response
+) -> TrainingJob:
+    """Once this has answered, the job is in Postgres and will reach a final state."""
+    return created(request, response, submission.submit(backend, once, body))
+
+
+@router.get("")
+def list_jobs(
+    backend: TheBackend, caller: TheCaller, query: Annotated[JobQuery, Query()]
+) -> Page[TrainingJob]:
+    return training_jobs.list_(backend, caller, query)
+
+
+@router.get("/{id}")
+async def get_job(
+    backend: TheBackend,
+    wakeups: TheWakeups,
+    caller: TheCaller,
+    id: PathText,
+    response: Response,
+    wait: Wait = 0,
+) -> TrainingJob:
+    job = await wakeups.long_poll(
+        id, lambda: training_jobs.get(backend, caller, id), lambda found: found.state.is_final, wait
+    )
+    return tagged(response, job)
+
+
+@router.patch("/{id}")
+def edit_job(
+    backend: TheBackend,
+    caller: TheCaller,
+    id: PathText,
+    body: JobPatch,
+    versions: IfMatch,
+    response: Response,
+) -> TrainingJob:
+    return tagged(response, training_jobs.edit(backend, caller, id, body, versions))
+
+
+@router.delete("/{id}", status_code=204)
+def delete_job(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
+    """Its logs, metrics, artifacts and inline solver go with it. 409 while it runs."""
+    training_jobs.delete(backend, caller, id, versions)
+
+
+@router.post("/{id}/cancel")
+def cancel_job(
+    backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
+) -> TrainingJob:
+    """A running job stays `running` until its program has stopped and its log is stored."""
+    jobs.cancel(backend, caller, JobKind.TRAINING, id, versions)
+    return tagged(response, training_jobs.get(backend, caller, id))
+
+
+@router.get("/{id}/logs/{stream}", **downloads.documented_as(log_responses.TEXT))
+def read_job_log(
+    backend: TheBackend,
+    wakeups: TheWakeups,
+    caller: TheCaller,
+    id: PathText,
+    stream: Stream,
+    query: Annotated[LogQuery, Query()],
+    wanted: downloads.Range = None,
+) -> Response:
+    """The exact bytes that the program wrote."""
+    log = logs.locate(backend, caller, JobKind.TRAINING, id, stream, query)
+    return log_responses.respond(backend, wakeups, log, query, wanted)
+
+
+@router.get("/{id}/metrics")
+def list_metrics(
+    backend: TheBackend, caller: TheCaller, id: PathText, query: Annotated[MetricQuery, Query()]
+) -> Page[MetricPoint]:
+    """Oldest first."""
+    return metrics.list_(backend, caller, id, query)
+
+
+@router.get("/{id}/history")
+def list_history(
+    backend: TheBackend, caller: TheCaller, id: PathText, query: Annotated[PageQuery, Query()]
+) -> Page[HistoryEntry]:
+    """Every change of state, oldest first."""
+    return training_jobs.history(backend, caller, id, query)
+
+
+@router.get("/{id}/artifacts")
+def list_artifacts(
+    backend: TheBackend, caller: TheCaller, id: PathText, query: Annotated[PageQuery, Query()]
+) -> Page[Artifact]:
+    """The files under `checkpoint/`, `model/` and `output/`, by path."""
+    return artifacts.list_(backend, caller, id, query)
+
+
+@router.get("/{id}/artifacts/{path:path}", **downloads.documented_as(downloads.BYTES))
+def download_artifact(
+    backend: TheBackend, caller: TheCaller, id: PathText, path: PathText, wanted: downloads.Range = None
+) -> Response:
+    return downloads.file(backend, artifacts.content(backend, caller, id, path), wanted)
+
+
+@router.get("/{id}/model", **downloads.documented_as(downloads.BYTES, "application/gzip"))
+def download_model(
+    backend: TheBackend, caller: TheCaller, id: PathText, wanted: downloads.Range = None
+) -> Response:
+    """For `caffe`, the model file. For `command`, a tar.gz of `model/`, which is always sent whole."""
+    model = artifacts.model(backend, caller, id)
+    if isinstance(model, artifacts.ModelFolder):
+        return downloads.archive(backend, model)
+    return downloads.file(backend, model, wanted)

@@ -1,0 +1,25 @@
+from typing import Annotated
+
+from fastapi import Query
+
+from trainshed.api.dependencies import PathText, TheBackend, TheCaller
+from trainshed.api.routing import resource_router
+from trainshed.schemas.common import Page, PageQuery
+from trainshed.schemas.workers import Worker
+from trainshed.services import workers
+
+router = resource_router("workers")
+
+
+@router.get("")
+def list_workers(
+    backend: TheBackend, caller: TheCaller, query: Annotated[PageQuery, Query()]
+) -> Page[Worker]:
+    """For admins. A worker stays listed for a day after it has gone."""
+    return workers.list_(backend, caller, query)
+
+
+@router.get("/{id}")
+def get_worker(backend: TheBackend, caller: TheCaller, id: PathText) -> Worker:
+    """For admins."""
+    return workers.get(backend, caller, id)

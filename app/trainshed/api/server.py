@@ -1,0 +1,35 @@
+"""`trainshed api`: the application under uvicorn, beside the reconciler."""
+
+import socket
+
+import uvicorn
+from fastapi import FastAPI
+
+from trainshed.api.app import create_app
+from trainshed.services import reconcile, tokens
+from trainshed.services.backend import connected
+from trainshed.settings import Settings
+
+SHUTDOWN_SECONDS = 3
+"""Followed logs never end by themselves, so they are cut after this long."""
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, host: str, port: int) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app, host, port, log_config=None, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+            )
+        )
+        self._wakeups = app.state.wakeups
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._wakeups.close()
+        await super().shutdown(sockets)
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    with connected(settings) as backend:
+        tokens.install_admin(backend)
+        with reconcile.running_chores(backend):
+            _Server(create_app(backend), host, port).run()
