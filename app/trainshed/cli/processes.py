@@ -1,0 +1,53 @@
+"""`trainshed api`, `worker` and `migrate`: the parts of a cluster."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+
+
+def api(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+) -> None:
+    """Serve the API, on the Postgres, Redis and blob store that the settings name."""
+    from trainshed.api.server import serve
+    from trainshed.settings import Settings, load
+
+    _log_to(logging.StreamHandler())
+    serve(load(Settings), host, port)
+
+
+def worker(
+    cpus: Annotated[
+        float | None, typer.Option(min=0.01, max=4096, help="CPUs to offer to jobs.", show_default="all")
+    ] = None,
+) -> None:
+    """Run jobs. On SIGTERM or Ctrl-C it stops them and hands them back; a second signal ends it at once."""
+    from trainshed.settings import Settings, load
+    from trainshed_worker.console import Console, ConsoleHandler
+    from trainshed_worker.main import work
+
+    settings = load(Settings)
+    with Console() as console:
+        _log_to(ConsoleHandler(console))
+        work(settings, cpus, console)
+
+
+def migrate() -> None:
+    """Create the database's tables, or bring them up to this version."""
+    from trainshed.settings import Settings, load
+    from trainshed.store import schema
+    from trainshed.store.database import Database
+
+    settings = load(Settings)
+    schema.migrate(Database(settings.required("database_url"), settings.lease_seconds))
+    typer.echo("The database is up to date.")
+
+
+def _log_to(handler: logging.Handler) -> None:
+    logging.basicConfig(format=LOG_FORMAT, handlers=[handler])
+    for package in ("trainshed", "trainshed_worker"):
+        logging.getLogger(package).setLevel(logging.INFO)

@@ -1,0 +1,95 @@
+"""What a running rank hears from outside, and how it waits out an outage."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from trainshed.domain.errors import TrainshedError, Unavailable
+from trainshed.domain.states import Reason
+from trainshed.services.leases import Claim, Superseded
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 2
+
+
+class Stopped(Exception):
+    """The rank was asked to stop before its work was done."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+class Control:
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        self.claimed = False
+        self.stop_reason: Reason | None = None
+        self.superseded = threading.Event()
+
+    def ask_to_stop(self, reason: Reason) -> None:
+        self.stop_reason = self.stop_reason or reason
+
+    def check(self) -> None:
+        """Raise unless the rank should go on working."""
+        if self.superseded.is_set():
+            raise Superseded
+        if self.stop_reason is not None:
+            raise Stopped(self.stop_reason)
+
+    def persist(self, action: Callable[[], T]) -> T:
+        """Repeat `action` for as long as Postgres or the blob store is away and the rank is still ours."""
+        pause = _FIRST_PAUSE_SECONDS
+        while not self.superseded.is_set():
+            try:
+                return action()
+            except Unavailable as error:
+                if pause == _FIRST_PAUSE_SECONDS:
+                    log.warning("%s waits: %s (%s)", self.claim.rank.job_id, error, error.__cause__)
+            self.superseded.wait(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        raise Superseded
+
+    def persist_unless_stopped(self, action: Callable[[], T]) -> T:
+        def checked() -> T:
+            self.check()
+            return action()
+
+        return self.persist(checked)
+
+
+class Repeater:
+    """Runs a rank's chore in the background until closed. An outage only delays it."""
+
+    def __init__(self, control: Control, chore: Callable[[], None], period: float) -> None:
+        self._control, self._chore, self._period = control, chore, period
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._repeat, name=control.claim.rank.job_id, daemon=True)
+
+    def __enter__(self) -> None:
+        self._thread.start()
+
+    def __exit__(self, *error: object) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _repeat(self) -> None:
+        pause, last_fault = self._period, None
+        while not self._closed.wait(pause):
+            try:
+                self._chore()
+                pause, last_fault = self._period, None
+            except Superseded:
+                self._control.superseded.set()
+                return
+            except Exception as error:
+                if str(error) != last_fault:
+                    unexpected = not isinstance(error, TrainshedError)
+                    log.warning(
+                        "%s will try again: %s", self._control.claim.rank.job_id, error, exc_info=unexpected
+                    )
+                pause, last_fault = max(self._period, 1), str(error)

@@ -1,0 +1,89 @@
+"""`trainshed worker`."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+from pathlib import Path
+from types import FrameType
+
+from trainshed.domain.ids import new_id
+from trainshed.domain.placement import Ability, Resources
+from trainshed.domain.states import WorkerState
+from trainshed.runtimes import caffe
+from trainshed.services import workers
+from trainshed.services.backend import Backend, connected
+from trainshed.services.workers import Profile
+from trainshed.settings import Settings
+from trainshed.store.blobs import DirectoryStore
+from trainshed_worker import sandbox as sandboxes
+from trainshed_worker import tasks
+from trainshed_worker.console import Console
+from trainshed_worker.sandbox import NoSandbox, Sandbox
+from trainshed_worker.worker import Worker
+from trainshed_worker.workspace import worker_directory
+
+log = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def work(settings: Settings, cpus: float | None, console: Console) -> None:
+    id = new_id("wrk")
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    settings.cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (
+        connected(settings) as backend,
+        worker_directory(
+            settings.data_dir / "work", id, lambda dead: workers.depart(backend, dead, WorkerState.LOST)
+        ) as directory,
+    ):
+        sandbox = sandboxes.best_available(settings, _private_directories(backend), directory)
+        profile = _profile(id, settings, sandbox, cpus or _usable_cpus())
+        worker = Worker(backend, profile, sandbox, console if settings.console_logs else None, directory)
+        _drain_on_signal(worker)
+        threading.Thread(target=_consume, args=(settings, id, worker), name="celery", daemon=True).start()
+        workers.join(backend, profile)
+        log.info(
+            "%s offers %g CPUs, with isolation: %s", id, profile.capacity.millicpus / 1000, profile.isolation
+        )
+        worker.keep_leases()
+
+
+def _consume(settings: Settings, id: str, worker: Worker) -> None:
+    try:
+        tasks.consume(settings.required("redis_url"), id, worker)
+    finally:
+        # A worker that hears no messages must not keep taking jobs. Its supervisor will start a new one.
+        worker.drain()
+
+
+def _drain_on_signal(worker: Worker) -> None:
+    def drain(number: int, frame: FrameType | None) -> None:
+        for each in _STOP_SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
+        # On a thread, since the one that this interrupts may hold a lock that draining needs.
+        threading.Thread(target=worker.drain).start()
+
+    for each in _STOP_SIGNALS:
+        signal.signal(each, drain)
+
+
+def _private_directories(backend: Backend) -> list[Path]:
+    blobs = [backend.blobs.root] if isinstance(backend.blobs, DirectoryStore) else []
+    return [backend.settings.data_dir, backend.settings.cache_dir, *blobs]
+
+
+def _usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _profile(id: str, settings: Settings, sandbox: Sandbox, cpus: float) -> Profile:
+    abilities = set()
+    if settings.allow_unsandboxed or not isinstance(sandbox, NoSandbox):
+        abilities.add(Ability.USER_CODE)
+    if caffe.can_provide(settings):
+        abilities.add(Ability.CAFFE)
+    capacity = Resources(millicpus=round(cpus * 1000), service_slots=1)
+    return Profile(id, socket.gethostname(), os.getpid(), sandbox.isolation, capacity, frozenset(abilities))

@@ -1,0 +1,95 @@
+"""Gives a plan its runtime."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trainshed.domain.errors import JobFailure
+from trainshed.runtimes import caffe, python
+from trainshed.runtimes.cache import ensure_built
+from trainshed.schemas.logs import Stream
+from trainshed.trainers.protocol import CaffeRuntime, PythonRuntime, Runtime, ServiceRuntime
+from trainshed_worker import environment
+from trainshed_worker.context import RankContext
+from trainshed_worker.sandbox import Command
+from trainshed_worker.supervision import StopPolicy, supervise
+from trainshed_worker.tee import last_lines
+
+_KEPT_BUILD_OUTPUT = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Provided:
+    programs: Path
+    readable: Sequence[Path]
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+def provide(context: RankContext, runtime: Runtime) -> Provided:
+    settings = context.backend.settings
+    match runtime:
+        case CaffeRuntime():
+            prefix = caffe.prefix(settings)
+            return Provided(prefix / "bin", [prefix])
+        case PythonRuntime(requirements):
+            prefix = (
+                _with_requirements(context, requirements)
+                if requirements
+                else python.plain_environment(settings)
+            )
+            return Provided(
+                prefix / "bin", [prefix, *python.interpreter_paths()], {"VIRTUAL_ENV": str(prefix)}
+            )
+        case ServiceRuntime():
+            importable = [path for path in map(Path, sys.path) if path.is_absolute() and path.exists()]
+            return Provided(
+                Path(sys.executable).parent,
+                [Path(sys.prefix), *python.interpreter_paths(), *importable],
+                {"PYTHONPATH": os.pathsep.join(map(str, importable))},
+            )
+
+
+def _with_requirements(context: RankContext, requirements: Sequence[str]) -> Path:
+    settings, user_id = context.backend.settings, context.assignment.user_id
+    prefix = python.environment_path(settings, user_id, requirements)
+    return ensure_built(prefix, lambda _: _install(context, prefix, requirements), context.control.check)
+
+
+def _install(context: RankContext, prefix: Path, requirements: Sequence[str]) -> None:
+    """In the sandbox, like the job itself, since building a package runs its code."""
+    settings, workspace = context.backend.settings, context.workspace
+    context.reporter.phase = "installing"
+    cache = python.package_cache(settings, context.assignment.user_id)
+    cache.mkdir(parents=True, exist_ok=True)
+    listing = workspace.inputs / "requirements.txt"
+    listing.write_text("\n".join(requirements), "utf-8")
+    env = environment.basics(settings, workspace)
+    output = bytearray()
+
+    def keep(data: bytes) -> None:
+        output.extend(data)
+        del output[:-_KEPT_BUILD_OUTPUT]
+
+    def stop_wanted() -> bool:
+        context.control.check()
+        return False
+
+    for argv in python.build_commands(prefix, listing, cache):
+        output.clear()
+        readable = [
+            Path(argv[0]),
+            workspace.inputs,
+            *python.interpreter_paths(),
+            *environment.certificate_paths(env),
+        ]
+        # It starts in an empty folder: the cached result must depend on the requirements alone, not on the code.
+        command = Command(
+            argv, workspace.nothing, env, workspace.tmp, [prefix, cache, workspace.home], readable
+        )
+        if supervise(context.sandbox, command, dict.fromkeys(Stream, keep), StopPolicy(stop_wanted)).code:
+            raise JobFailure(
+                "requirements_failed",
+                f"The requirements could not be installed:\n{last_lines(bytes(output))}",
+            )

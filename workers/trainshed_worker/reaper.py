@@ -1,0 +1,69 @@
+"""Runs one command where there is no sandbox, and sees that nothing it starts outlives it or the worker.
+
+A script, kept to a few imports because it starts with every job. Its stdin is a pipe from the worker.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(argv: list[str]) -> int:
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # The worker freezes this process while it stops a job. Should it die then, wake up.
+        libc.prctl(PR_SET_PDEATHSIG, signal.SIGCONT, 0, 0, 0)
+    try:
+        program = os.posix_spawnp(
+            argv[0],
+            argv,
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+            setsid=True,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
+        )
+    except OSError as error:
+        print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
+        return 127
+    threading.Thread(target=kill_when_worker_dies, args=(program,), daemon=True).start()
+    ended, status = os.wait()
+    while ended != program:
+        ended, status = os.wait()
+    kill_the_rest(program)
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
+
+
+def kill_when_worker_dies(program: int) -> None:
+    os.read(0, 1)
+    os.kill(program, signal.SIGKILL)
+
+
+def kill_the_rest(group: int) -> None:
+    with suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+    # Orphans become this process's children, even from a session of their own, a generation at a time.
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                kill_children()
+                os.wait()
+
+
+def kill_children() -> None:
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                os.kill(int(stat.parent.name), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,165 @@
+"""One rank from start to finish: claim, stage, run, collect, finish."""
+
+import errno
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from trainshed.domain.errors import JobFailure, TrainshedError
+from trainshed.domain.states import Outcome, Reason
+from trainshed.runtimes.cache import remove_tree
+from trainshed.services import assignments, attempts
+from trainshed.services.artifacts import Folder
+from trainshed.services.attempts import Ending
+from trainshed.services.backend import Backend
+from trainshed.services.leases import Superseded
+from trainshed.trainers.protocol import Plan
+from trainshed_worker import checkpoints, collection, job_files, reporting, staging, transfer
+from trainshed_worker.console import Console
+from trainshed_worker.context import RankContext
+from trainshed_worker.control import Control, Repeater, Stopped
+from trainshed_worker.job_files import JobFile
+from trainshed_worker.sandbox import Sandbox
+from trainshed_worker.staging import Staged
+from trainshed_worker.supervision import StopPolicy, supervise
+from trainshed_worker.tee import as_text
+from trainshed_worker.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def run_rank(
+    backend: Backend, sandbox: Sandbox, console: Console | None, directory: Path, control: Control
+) -> None:
+    """`directory` is the worker's own, named for its id."""
+    claim, rank = control.claim, control.claim.rank
+    try:
+        assignment = control.persist(lambda: assignments.claim(backend, claim, directory.name))
+    except Superseded:
+        return  # a doubled message, or a job cancelled since it was sent
+    control.claimed = True
+    log.info("%s: attempt %d begins", rank.job_id, rank.attempt)
+    workspace = Workspace(directory / f"{rank.job_id}-{rank.attempt}-{rank.rank}")
+    ending = Ending(Outcome.SUCCEEDED)
+    try:
+        with _blamed_on(ending):
+            workspace.create()
+            with closing(reporting.Reporter(backend, claim, workspace.private, console)) as reporter:
+                _Run(
+                    RankContext(backend, sandbox, control, assignment, workspace, reporter), ending
+                ).carry_out()
+        control.persist(lambda: attempts.finish(backend, claim, ending))
+        log.info("%s: attempt %d %s", rank.job_id, rank.attempt, ending.outcome)
+    except Superseded:
+        log.warning("%s: attempt %d was given up for lost, and publishes nothing", rank.job_id, rank.attempt)
+    finally:
+        remove_tree(workspace.root)
+
+
+class _Run:
+    def __init__(self, context: RankContext, ending: Ending) -> None:
+        self._context, self._ending = context, ending
+        self._control, self._reporter = context.control, context.reporter
+        self._checkpoints = checkpoints.Checkpoints(context.backend, context.control, context.workspace)
+        self._checkpoint_is_whole = False
+
+    def carry_out(self) -> None:
+        """Whatever goes wrong, the outputs and logs are still stored."""
+        with (
+            Repeater(self._control, self._reporter.ship, reporting.SHIP_EVERY_SECONDS),
+            _blamed_on(self._ending),
+        ):
+            self._checkpoints.restore(self._context.assignment.checkpoint)
+            staged = staging.stage(self._context)
+            self._ending.warnings += staged.warnings
+            with _blamed_on(self._ending):
+                self._run(staged.plan)
+            self._reporter.phase = "uploading"
+            self._collect(staged)
+        self._control.persist(self._reporter.ship_the_rest)
+        self._ending.warnings += self._reporter.metrics.warnings
+
+    def _run(self, plan: Plan) -> None:
+        context, reporter = self._context, self._reporter
+        commands = staging.commands(context, plan)
+        reporter.metrics.reader = plan.reader
+        self._checkpoints.select = plan.select_checkpoint
+        sinks = {stream: tee.write for stream, tee in reporter.tees.items()}
+
+        def stop_wanted() -> bool:
+            if self._control.superseded.is_set():
+                raise Superseded
+            return self._control.stop_reason is not None or plan.reader.failure is not None
+
+        policy = StopPolicy(stop_wanted, plan.stop_signal, context.backend.settings.stop_grace_seconds)
+        with Repeater(self._control, self._checkpoints.save_while_running, checkpoints.LOOK_EVERY_SECONDS):
+            for step, command in zip(plan.steps, commands, strict=True):
+                self._control.check()
+                reporter.begin_step(step.phase)
+                self._checkpoint_is_whole = False
+                ended = supervise(context.sandbox, command, sinks, policy)
+                for tee in reporter.tees.values():
+                    tee.end_line()
+                self._ending.exit_code, self._checkpoint_is_whole = ended.code, not ended.killed
+                if plan.reader.failure is not None:
+                    raise plan.reader.failure
+                if ended.stopped:
+                    self._control.check()
+                if ended.code:
+                    raise JobFailure(
+                        "program_failed", f"{step.argv[0]} {ended.describe()}.\n{reporter.excerpt()}"
+                    )
+
+    def _collect(self, staged: Staged) -> None:
+        ending, workspace = self._ending, self._context.workspace
+        with _blamed_on(ending):
+            outputs = job_files.list_folder(workspace.job, workspace.paths().output)
+            ending.warnings += outputs.warnings
+            self._upload(Folder.OUTPUT, outputs.files)
+            try:
+                ending.result = collection.read_result(workspace, staged)
+            except (ValueError, RecursionError) as error:
+                ending.warnings.append(f"{staged.result_file.name} is not the job's result: {error}.")
+        with _blamed_on(ending):
+            if self._checkpoint_is_whole and (checkpoint := self._checkpoints.current()):
+                self._upload(Folder.CHECKPOINT, checkpoint)
+        if ending.outcome is Outcome.SUCCEEDED:
+            model = collection.find_model(workspace, staged)
+            ending.warnings += model.warnings
+            self._upload(Folder.MODEL, model.files)
+
+    def _upload(self, folder: Folder, files: Mapping[str, JobFile]) -> None:
+        backend, boundary = self._context.backend, self._context.workspace.job
+        if files:
+            self._ending.files[folder] = self._control.persist(
+                lambda: transfer.upload(backend, self._control, boundary, files, self._checkpoints.stored)
+            )
+
+
+@contextmanager
+def _blamed_on(ending: Ending) -> Iterator[None]:
+    """Turn an exception into the rank's outcome. The first cause stands."""
+    try:
+        yield
+    except Superseded:
+        raise
+    except Exception as error:
+        outcome, reason = _explain(error)
+        if ending.outcome is Outcome.SUCCEEDED:
+            ending.outcome, ending.reason = outcome, reason
+        else:
+            ending.warnings.append(reason.message)
+
+
+def _explain(error: Exception) -> tuple[Outcome, Reason]:
+    if isinstance(error, Stopped):
+        return Outcome.INTERRUPTED, error.reason
+    if isinstance(error, TrainshedError):
+        code, message = error.code, error.message
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        code, message = "disk_full", "The worker's disk is full."
+    else:
+        log.error("A job failed on a fault of the worker's", exc_info=error)
+        code, message = "worker_error", f"The worker failed with {type(error).__name__}: {error}"
+    return Outcome.FAILED, Reason(code, as_text(message.encode(errors="backslashreplace")).strip())

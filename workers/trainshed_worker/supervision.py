@@ -1,0 +1,123 @@
+"""Watches one program to its end: passes on its output, and stops its whole tree when asked."""
+
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from trainshed.schemas.logs import Stream
+from trainshed_worker.sandbox import Command, Sandbox
+
+_TICK_SECONDS = 0.1
+_READ_BYTES = 1024 * 1024
+# A signal sent before the warden has started the program would reach nobody.
+_START_SECONDS = 0.5
+
+Sink = Callable[[bytes], None]
+
+
+@dataclass(frozen=True)
+class StopPolicy:
+    wanted: Callable[[], bool]
+    stop_signal: signal.Signals = signal.SIGTERM
+    grace_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    stopped: bool
+    """We asked it to stop, so even status 0 does not mean that the work is done."""
+    killed: bool
+    """It had no chance to finish what it was writing."""
+
+    def describe(self) -> str:
+        with suppress(ValueError):
+            return f"was ended by {signal.Signals(self.code - 128).name} (status {self.code})"
+        return f"exited with status {self.code}"
+
+
+def supervise(sandbox: Sandbox, command: Command, sinks: Mapping[Stream, Sink], policy: StopPolicy) -> Exit:
+    """`policy.wanted` and the sinks may raise, which kills the program at once."""
+    with sandbox.start(command) as warden, selectors.DefaultSelector() as pipes:
+        for stream, pipe in ((Stream.STDOUT, warden.stdout), (Stream.STDERR, warden.stderr)):
+            assert pipe is not None
+            pipes.register(pipe, selectors.EVENT_READ, sinks[stream])
+        stopper = _Stopper(warden, policy)
+        try:
+            # The warden holds both pipes, so they close only when it is gone and the tree with it.
+            while pipes.get_map():
+                if not _forward(pipes) and warden.poll() is not None and not pipes.select(0):
+                    break  # the job gave a pipe away to a process outside its tree
+                stopper.advance()
+        except BaseException:
+            stopper.kill()
+            raise
+        code = warden.wait()
+    code = code if code >= 0 else 128 - code
+    return Exit(code, stopper.deadline is not None, stopper.killed or code == 128 + signal.SIGKILL)
+
+
+def _forward(pipes: selectors.BaseSelector) -> bool:
+    ready = pipes.select(_TICK_SECONDS)
+    for pipe, _ in ready:
+        if data := os.read(pipe.fd, _READ_BYTES):
+            pipe.data(data)
+        else:
+            pipes.unregister(pipe.fileobj)
+    return bool(ready)
+
+
+class _Stopper:
+    """Signal the tree, wait out the grace period, kill."""
+
+    def __init__(self, warden: subprocess.Popen[bytes], policy: StopPolicy) -> None:
+        self._warden, self._policy = warden, policy
+        self._next_look = time.monotonic() + _START_SECONDS
+        self.deadline: float | None = None
+        self.killed = False
+
+    def advance(self) -> None:
+        now = time.monotonic()
+        if now < self._next_look or self._warden.poll() is not None:
+            return
+        self._next_look = now + _TICK_SECONDS
+        if not self._policy.wanted():
+            return
+        if self.deadline is None:
+            self.deadline = now + self._policy.grace_seconds
+            # Frozen, the warden cannot tear the tree down when a wrapper shell dies of the signal while
+            # the trainer under it is still writing a checkpoint.
+            self._warden.send_signal(signal.SIGSTOP)
+            self._signal_tree(self._policy.stop_signal)
+        elif not self._tree():
+            self._warden.send_signal(signal.SIGCONT)
+        elif now >= self.deadline:
+            self.kill()
+
+    def kill(self) -> None:
+        self.killed = True
+        while self._warden.poll() is None:
+            self._signal_tree(signal.SIGKILL)
+            self._warden.send_signal(signal.SIGCONT)
+            with suppress(subprocess.TimeoutExpired):
+                self._warden.wait(_TICK_SECONDS)
+
+    def _signal_tree(self, number: signal.Signals) -> None:
+        for process in self._tree():
+            with suppress(psutil.Error):
+                process.send_signal(number)
+
+    def _tree(self) -> list[psutil.Process]:
+        alive = []
+        for process in psutil.Process(self._warden.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
+        return alive

@@ -1,0 +1,84 @@
+"""A worker's directories, and a fresh one for each rank."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainshed.runtimes.cache import remove_tree, try_lock
+from trainshed.trainers.protocol import JobPaths
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def job(self) -> Path:
+        """All that the program may write."""
+        return self.root / "job"
+
+    @property
+    def inputs(self) -> Path:
+        """What it may only read."""
+        return self.root / "inputs"
+
+    @property
+    def private(self) -> Path:
+        """What it never sees."""
+        return self.root / "private"
+
+    @property
+    def home(self) -> Path:
+        return self.job / "home"
+
+    @property
+    def tmp(self) -> Path:
+        return self.job / "tmp"
+
+    @property
+    def nothing(self) -> Path:
+        """An empty folder, for inputs that the job does not have."""
+        return self.inputs / "nothing"
+
+    def paths(self, data: Path | None = None) -> JobPaths:
+        own = {name: self.job / name for name in ("code", "scratch", "model", "output", "checkpoint")}
+        return JobPaths(data=data or self.nothing, **own)
+
+    def create(self) -> None:
+        for folder in (self.private, self.home, self.tmp, *vars(self.paths()).values()):
+            folder.mkdir(parents=True)
+
+
+@contextmanager
+def worker_directory(parent: Path, worker_id: str, bury: Callable[[str], None]) -> Iterator[Path]:
+    """A directory that stays locked while this worker lives.
+
+    One found unlocked belongs to a dead worker: it is removed, after `bury` has been called with its id.
+    """
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    own = parent / worker_id
+    with _opened(parent) as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)  # so that nobody finds a new directory before it is locked
+        for other in parent.iterdir():
+            with suppress(FileNotFoundError), _opened(other) as descriptor:
+                if try_lock(descriptor):
+                    bury(other.name)
+                    remove_tree(other)
+        own.mkdir()
+        with _opened(own) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            fcntl.flock(gate, fcntl.LOCK_UN)
+            yield own
+            remove_tree(own)
+
+
+@contextmanager
+def _opened(directory: Path) -> Iterator[int]:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
