@@ -1,0 +1,61 @@
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import servers  # noqa: E402
+from tests.support.service import Service  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with servers.postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    with servers.redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with servers.s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory, postgres, redis, s3):
+    """An API and a worker of 4 CPUs, on S3, shared by every test that leaves them as they are."""
+    service = Service(tmp_path_factory.mktemp("service"), postgres, redis, s3)
+    try:
+        service.start()
+        yield service
+    finally:
+        service.stop()
+
+
+@pytest.fixture
+def user(service):
+    """A new user of the shared service, who owns nothing yet. An admin only if the worker has no sandbox."""
+    return service.admin.new_user(admin=service.workers[0].record["isolation"] == "none")
+
+
+@pytest.fixture
+def start_service(tmp_path_factory, postgres, redis):
+    """Starts a service of the test's own, with these settings. Blobs go to a directory unless `s3` is given."""
+    with ExitStack() as stack:
+
+        def start(workers=1, postgres=postgres, redis=redis, s3=None, **settings):
+            service = Service(tmp_path_factory.mktemp("service"), postgres, redis, s3, **settings)
+            stack.callback(service.stop)
+            service.start(workers)
+            return service
+
+        yield start

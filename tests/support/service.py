@@ -1,0 +1,81 @@
+"""The service as separate, real processes. The `service` fixture has one; `start_service` makes more."""
+
+import secrets
+import sys
+
+from tests.support.user import User
+from tests.support.waiting import until
+from trainshed.embedded.address import free_address
+from trainshed.embedded.process import Process
+from trainshed.settings import Settings, load, whole_environment
+
+
+def outside_environment():
+    """This process's variables, less any that would point a test at a real service."""
+    kept = {
+        name: value
+        for name, value in whole_environment().items()
+        if not name.startswith(("TRAINSHED_", "AWS_"))
+    }
+    return kept | {"TRAINSHED_CACHE_DIR": str(load(Settings).cache_dir), "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+class Service:
+    """`url`, `token` and `admin` (a `User`) reach the API. `env` is what its processes run with."""
+
+    def __init__(self, directory, postgres, redis, s3, **settings):
+        self.directory, self.data_dir = directory, directory / "data"
+        self.token = secrets.token_hex(16)
+        self.settings = {
+            "database_url": postgres.create_database(),
+            "redis_url": redis.url,
+            "blob_url": s3.create_bucket() if s3 else directory / "blobs",
+            "data_dir": self.data_dir,
+            "admin_token": self.token,
+            **settings,
+        }
+        self.env = outside_environment() | (s3.env if s3 else {}) | _variables(self.settings)
+        self._address = free_address()
+        self.url = self._address.url
+        self.admin = User(self.url, self.token)
+        self.api = self._process("api", "api", "--port", str(self._address.port))
+        self.workers = []
+
+    def start(self, workers=1):
+        self._process("migrate", "migrate").run()
+        self.start_api()
+        for _ in range(workers):
+            self.add_worker()
+
+    def start_api(self):
+        self.api.start()
+        self.api.wait_until(lambda: self._address.answers("/healthz"))
+
+    def add_worker(self, cpus=4, **settings):
+        """Return its Process, whose `log` is its console and whose `record` is its document in the API."""
+        known = {each["id"] for each in self.admin.get("/v1/workers")["items"]}
+        worker = self._process(f"worker-{len(self.workers)}", "worker", "--cpus", str(cpus), **settings)
+        self.workers.append(worker)
+        worker.start()
+
+        def joined():
+            worker.require_running()
+            return [each for each in self.admin.get("/v1/workers")["items"] if each["id"] not in known]
+
+        [worker.record] = until(joined, 300)
+        return worker
+
+    def stop(self):
+        self.admin.close()
+        for process in (*self.workers, self.api):
+            process.ask_to_stop()
+        for process in (*self.workers, self.api):
+            process.stop()
+
+    def _process(self, name, *arguments, **settings):
+        argv = [sys.executable, "-P", "-m", "trainshed", *arguments]
+        return Process(name, argv, self.env | _variables(settings), log=self.directory / f"{name}.log")
+
+
+def _variables(settings):
+    return {f"TRAINSHED_{name.upper()}": str(value) for name, value in settings.items()}

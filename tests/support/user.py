@@ -1,0 +1,104 @@
+"""The API as one user sees it."""
+
+import secrets
+
+import httpx
+
+from tests.support.waiting import until
+
+FINAL_STATES = ("succeeded", "failed", "cancelled")
+
+
+def command(*argv, **spec):
+    """An inline solver."""
+    return {"spec": {"trainer": "command", "command": list(argv), **spec}}
+
+
+def shell(script, **spec):
+    return command("sh", "-c", script, **spec)
+
+
+def python(script, *arguments, **spec):
+    return command("python", "-c", script, *arguments, **spec)
+
+
+class User:
+    def __init__(self, url, token):
+        self.url, self.token = url, token
+        self.http = httpx.Client(
+            base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=320, trust_env=False
+        )
+        self._created = []
+
+    def close(self):
+        for user in self._created:
+            user.close()
+        self.http.close()
+
+    def expect(self, status, method, path, **request):
+        response = self.http.request(method, path, **request)
+        assert response.status_code == status, response.text
+        return response
+
+    def get(self, path, **query):
+        return self.expect(200, "GET", path, params=query).json()
+
+    def create(self, resource, **body):
+        return self.expect(201, "POST", f"/v1/{resource}", json=body).json()
+
+    def new_user(self, **fields):
+        user = User(self.url, self.create("users", username=secrets.token_hex(6), **fields)["token"])
+        self._created.append(user)
+        return user
+
+    def upload(self, content, name=None, **query):
+        """Return the datafile's id."""
+        query = {"name": name, **query} if name else query
+        return self.expect(201, "POST", "/v1/datafiles", content=content, params=query).json()["id"]
+
+    def dataset(self, format, splits, **fields):
+        """`splits` maps a name to datafile ids. Return the dataset once it is ready or failed."""
+        splits = {name: {"datafile_ids": ids} for name, ids in splits.items()}
+        dataset = self.create("datasets", format=format, splits=splits, **fields)
+        dataset = self.get(f"/v1/datasets/{dataset['id']}", wait=300)
+        assert dataset["state"] != "pending", dataset
+        return dataset
+
+    def submit(self, solver=None, **fields):
+        return self.create("training-jobs", **({"solver": solver} if solver else {}), **fields)
+
+    def job(self, job, **query):
+        return self.get(f"/v1/training-jobs/{job['id']}", **query)
+
+    def wait(self, job):
+        job = self.job(job, wait=300)
+        assert job["state"] in FINAL_STATES, job
+        return job
+
+    def run(self, solver=None, **fields):
+        """Submit a job, and return it once it is final."""
+        return self.wait(self.submit(solver, **fields))
+
+    def succeed(self, solver=None, **fields):
+        job = self.run(solver, **fields)
+        assert job["state"] == "succeeded", job["reason"]
+        return job
+
+    def cancel(self, job):
+        return self.expect(200, "POST", f"/v1/training-jobs/{job['id']}/cancel").json()
+
+    def log(self, job, stream="stdout", **query):
+        return self.expect(200, "GET", job[f"{stream}_url"], params=query).content
+
+    def wait_for_log(self, job, text, **query):
+        until(lambda: text in self.log(job, **query))
+
+    def items(self, job, part, **query):
+        """The first page of a job's metrics, history or artifacts."""
+        return self.get(f"/v1/training-jobs/{job['id']}/{part}", **query)["items"]
+
+    def artifact(self, job, path):
+        return self.expect(200, "GET", f"/v1/training-jobs/{job['id']}/artifacts/{path}").content
+
+    def model(self, job):
+        return self.expect(200, "GET", f"/v1/training-jobs/{job['id']}/model").content
