@@ -68,6 +68,7 @@ def special(name, kind, target=""):
         ("code.tar.xz", tar_of(CODE, "xz")),
         ("gunzipped-by-a-browser.tar.gz", tar_of(CODE)),
         ("code.tar (1).gz", tar_of(CODE, "gz")),
+        ("portuguese.pt.tar", tar_of(CODE)),
         ("code-v1.2", zip_of(CODE)),
         (NAMELESS, zip_of(CODE)),
         (NAMELESS, tar_of(CODE, "gz")),

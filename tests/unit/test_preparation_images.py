@@ -182,7 +182,7 @@ def test_one_image_of_each_label_cannot_be_carved():
     assert refusal_of(labelled_images(cat=1, dog=1), test_fraction=0.5).code == "cannot_split"
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=25)
+@settings(max_examples=25)
 @given(
     st.dictionaries(st.sampled_from(["cat", "cat 2", "cat0", "犬"]), st.integers(2, 12), min_size=1),
     st.floats(0.05, 0.95),

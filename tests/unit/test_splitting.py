@@ -2,7 +2,7 @@ from collections import Counter
 from itertools import islice
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trainshed.domain.splitting import held_out, split_suggested_by
@@ -11,7 +11,6 @@ group_sizes = st.dictionaries(st.text(max_size=4), st.integers(1, 200), min_size
 fractions = st.floats(0, 1, exclude_min=True, exclude_max=True)
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(group_sizes, fractions, st.integers())
 def test_each_group_is_carved_in_proportion_and_as_if_it_were_alone(sizes, fraction, seed):
     draw = held_out(sizes, fraction, seed)

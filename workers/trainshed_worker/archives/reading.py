@@ -28,10 +28,11 @@ _DECOMPRESSORS: dict[re.Pattern[bytes], Callable[[IO[bytes]], Any]] = {
 }
 _TAR_EXTENSIONS = {"tar", "tgz", "tbz", "tbz2", "txz"}
 _ARCHIVE_EXTENSIONS = {"zip", "gz", "bz2", "xz", *_TAR_EXTENSIONS}
+# PyTorch's users give these to checkpoints that are no tars.
+_CHECKPOINT_EXTENSIONS = {"pt.tar", "pth.tar", "ckpt.tar"}
 _UNSUPPORTED_EXTENSIONS = {"7z", "rar", "zst", "tzst", "lz4"}
 _DOCUMENT_EXTENSIONS = {
     *("npz", "pt", "pth", "pt2", "ckpt", "keras", "nemo", "skops", "joblib", "pkl", "rds", "rdata"),
-    *("pt.tar", "pth.tar", "ckpt.tar"),  # PyTorch users' name for what is no tar
     *("xlsx", "docx", "pptx", "ods", "odt", "epub", "numbers", "whl", "egg", "jar", "pyz"),
 }
 # The `.2` of `digits-v1.2`, or of a second download, is no extension.
@@ -51,8 +52,10 @@ def read_entries(
     file.seek(0)
     is_tar, is_zip = tars.starts_a_tar(head), head.startswith(zips.MAGIC)
     decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if magic.match(head)), None)
+    if is_tar and extension in _CHECKPOINT_EXTENSIONS:
+        extension = "tar"
 
-    if extension in _DOCUMENT_EXTENSIONS:
+    if extension in _DOCUMENT_EXTENSIONS | _CHECKPOINT_EXTENSIONS:
         yield _lone_file(file, name, datafile, intake)
     elif not (is_tar or is_zip or decompress):
         if extension in _ARCHIVE_EXTENSIONS:

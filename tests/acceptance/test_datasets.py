@@ -1,0 +1,96 @@
+"""From an upload, through a real worker, to the files that a job finds."""
+
+import gzip
+import hashlib
+import json
+
+import pytest
+
+from tests.support.archives import image, labelled_images, tar_of, zip_of
+from tests.support.user import command, python
+
+LIST_DATA = """
+import hashlib, json, os, pathlib
+data = pathlib.Path(os.environ["TRAINSHED_DATA_DIR"])
+print(json.dumps({
+    split.name: {
+        str(file.relative_to(split)): hashlib.sha256(file.read_bytes()).hexdigest()
+        for file in split.rglob("*") if file.is_file()
+    }
+    for split in data.iterdir()
+}))
+"""
+
+
+def seen_by_a_job(user, dataset):
+    assert dataset["state"] == "ready", dataset["reason"]
+    return json.loads(user.log(user.succeed(python(LIST_DATA), dataset_id=dataset["id"])))
+
+
+def hashes(files):
+    return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+
+
+def test_images_zipped_on_a_mac_are_split_for_each_label(user):
+    pets = labelled_images(**{"tabby cat": 10, "犬": 5})
+    litter = {"__MACOSX/pets/._README": b"?", "pets/.DS_Store": b"?", "pets/README": b"Pets"}
+    datafile = user.upload(zip_of({f"pets/{name}": data for name, data in pets.items()} | litter))
+    dataset = user.dataset("images", {"train": [datafile]}, test_fraction=0.2, seed=3)
+
+    seen = seen_by_a_job(user, dataset)
+    assert (dataset["labels"], dataset["counts"]) == (["tabby cat", "犬"], {"train": 12, "test": 3})
+    assert all(name in " ".join(dataset["warnings"]) for name in litter)
+    assert seen["train"] | seen["test"] == hashes(pets)
+    assert len(seen["train"]) == 12
+    assert sorted(name.split("/")[0] for name in seen["test"]) == ["tabby cat", "tabby cat", "犬"]
+
+
+def test_lines_of_several_datafiles_reach_the_job_as_one_clean_file(user):
+    windows = user.upload("\ufeffcafé\r\n\r\nb".encode(), "windows.txt")
+    packed = user.upload(gzip.compress(b"c\n"), "more.txt.gz")
+    dataset = user.dataset("lines", {"train": [windows, packed], "held out.pt": [packed]})
+
+    assert seen_by_a_job(user, dataset) == {
+        "train": hashes({"data.txt": "café\nb\nc\n".encode()}),
+        "held out.pt": hashes({"data.txt": b"c\n"}),
+    }
+    assert dataset["counts"] == {"train": 3, "held out.pt": 1}
+    assert dataset["progress"] == {"step": 100, "total": 100}
+    assert "'windows.txt'" in user.expect(200, "GET", f"/v1/datasets/{dataset['id']}/logs/stdout").text
+
+
+def test_files_reach_the_job_unpacked_or_under_their_own_names(user):
+    packed, arrays = {"db/data.mdb": b"\0\1", "README": b"hi"}, zip_of({"x.npy": b"1"})
+    nameless = user.upload(b"a,b\r\n")
+    datafiles = [user.upload(tar_of(packed, "xz"), "db.tar.xz"), user.upload(arrays, "x.npz"), nameless]
+
+    seen = seen_by_a_job(user, user.dataset("files", {"train": datafiles}))
+    assert seen == {"train": hashes(packed | {"x.npz": arrays, nameless: b"a,b\r\n"})}
+
+
+@pytest.mark.parametrize(
+    ("format", "data", "code", "culprit"),
+    [
+        ("images", tar_of({"cat/1.png": image(), "cat/2.png": image()[:45]}), "broken_image", "'cat/2.png'"),
+        ("lines", "a\ncafé\n".encode("cp1252"), "not_utf8", "Line 2"),
+        ("files", tar_of({"../\0\udcff": b""}), "bad_archive", r"'../\x00\udcff'"),
+    ],
+    ids=["images", "lines", "files"],
+)
+def test_bad_data_fails_the_dataset_by_name(user, format, data, code, culprit):
+    dataset = user.dataset(format, {"train": [user.upload(data, "upload")]})
+    assert (dataset["state"], dataset["reason"]["code"]) == ("failed", code)
+    assert culprit in dataset["reason"]["message"]
+    assert "'upload'" in dataset["reason"]["message"]
+
+
+def test_a_script_in_a_code_archive_is_still_executable(user):
+    code = user.upload(zip_of({"run.sh": b"#!/bin/sh\necho ran\n"}, executable={"run.sh"}), "code.zip")
+    assert user.log(user.succeed(command("./run.sh", code_datafile_id=code))) == b"ran\n"
+
+
+def test_a_code_archive_that_points_outside_fails_the_job(user):
+    code = user.upload(tar_of({"../escaped": b"!"}), "code.tar")
+    job = user.run(command("true", code_datafile_id=code))
+    assert (job["state"], job["reason"]["code"]) == ("failed", "bad_archive")
+    assert "'../escaped' in 'code.tar' points outside" in job["reason"]["message"]
