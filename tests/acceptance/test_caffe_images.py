@@ -239,6 +239,7 @@ def test_a_stopped_job_resumes_from_its_snapshot_in_another_folder(tmp_path):
     for name in saved:
         (first_paths.checkpoint / name).rename(second_paths.checkpoint / name)
     stopped_at = int(saved[0].removeprefix("snapshot_iter_").partition(".")[0])
+    assert first.plan.reader.progress.step <= stopped_at
 
     rest = recipe(dataset=dataset, params={"max_iter": stopped_at + 3, "display": 1})
     second = train(rest, second_paths, restored=saved)

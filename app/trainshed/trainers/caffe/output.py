@@ -59,7 +59,8 @@ class CaffeReader(OutputReader):
             yield from self._advance(int(found[1]))
             self._test_net = int(found[2])
         elif message == _DONE:
-            yield from self._advance(self._max_iter)
+            # Caffe also says this when it was stopped early, so it tells nothing about progress.
+            yield from self._finish_output()
             self._awaits_retest = False
 
     def _read_output(self, net: str, blob: str, value: float, *, is_loss: bool) -> Iterator[Point]:
