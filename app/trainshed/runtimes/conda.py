@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.domain.errors import TrainshedError, Unavailable
+from trainshed.domain.errors import DownloadFailed, TrainshedError
 from trainshed.runtimes.cache import ensure_built
 from trainshed.settings import Settings
 
@@ -72,7 +72,7 @@ def install_exactly(settings: Settings, title: str, builds: Sequence[str], subdi
         found = await gateway.query([CHANNEL], [Subdir(subdir), "noarch"], specs, recursive=False)
         records = {f"{r.name.normalized}={r.version}={r.build}": r for each in found for r in each}
         if missing := [build for build in builds if build not in records]:
-            raise Unavailable(f"Could not fetch {title}: {CHANNEL} does not list {', '.join(missing)}.")
+            raise DownloadFailed(f"Could not fetch {title}: {CHANNEL} does not list {', '.join(missing)}.")
         return [records[build] for build in builds]
 
     _install(settings, title, look_up, target)
@@ -106,7 +106,7 @@ def _install(
         asyncio.run(fetch())
     except (GatewayError, InstallerError) as error:
         cause = " ".join(str(error).split())
-        raise Unavailable(
+        raise DownloadFailed(
             f"Could not fetch {title} from {CHANNEL}: {cause}. "
             f"Check the network and the free space in {settings.cache_dir}, then try again."
         ) from error
