@@ -204,9 +204,14 @@ def test_a_folder_without_a_job_file_is_refused(tmp_path):
         reader.read(tmp_path)
 
 
+def test_an_empty_file_is_refused(refusal, tmp_path):
+    (tmp_path / "train.py").touch()
+    assert "train.py is empty" in refusal(f"{SOLVER}    code_datafile_id: train.py\n")
+
+
 def test_paths_start_at_the_job_files_folder_and_may_be_long(read, tmp_path):
     long_name = "d" * 100
-    (tmp_path / long_name).touch()
+    (tmp_path / long_name).write_text("data")
     (tmp_path / "2024").mkdir()
     text = f"{SOLVER}dataset:\n  format: files\n  splits:\n    train: {{datafile_ids: [{long_name}, 2024]}}\n"
     assert list(read(text).local_paths.values()) == [tmp_path / long_name, tmp_path / "2024"]

@@ -67,7 +67,7 @@ def _cancel(client: Client, job_id: str) -> None:
     try:
         client.training_jobs.cancel(job_id)
     except ApiError as error:
-        if error.status != 409:  # it ended by itself just now
+        if error.code != "already_finished":
             raise
 
 

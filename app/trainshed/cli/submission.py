@@ -3,8 +3,9 @@
 import copy
 import os
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ class Submission:
     def _prepare_dataset(self, client: Client, request: dict[str, Any]) -> Dataset:
         with self._blaming(("dataset",)):
             dataset = client.datasets.create(request)
-        self._remove_on_failure(client.datasets.delete, dataset.id)
+        self._remove_on_failure(partial(_discard_dataset, client), dataset.id)
         status = Status()
         while dataset.state == "pending":
             status.show("Preparing the dataset" + (f": {dataset.reason.message}" if dataset.reason else ""))
@@ -134,3 +135,10 @@ class Submission:
                 say(f"{resource_id} is left on the server: {error.message}")
 
         self._undo.push(remove)
+
+
+def _discard_dataset(client: Client, dataset_id: str) -> None:
+    with suppress(ApiError):  # it may be past cancelling; any other refusal comes again from the delete
+        client.datasets.cancel(dataset_id)
+    client.datasets.get(dataset_id, wait=60)
+    client.datasets.delete(dataset_id)

@@ -78,6 +78,10 @@ class Datasets(_Resources):
         """Wait up to `wait` seconds (at most 300) for it to be ready or to fail, and return it either way."""
         return self._transport.get(Dataset, route("datasets", dataset_id), wait=wait)
 
+    def cancel(self, dataset_id: str) -> Dataset:
+        """Ask for its preparation to stop, after which it is `failed`."""
+        return self._transport.act(Dataset, route("datasets", dataset_id, "cancel"))
+
     def delete(self, dataset_id: str) -> None:
         """Deleting what is already gone is no error."""
         self._transport.delete(route("datasets", dataset_id))

@@ -185,6 +185,8 @@ def _local_path(source: Source, location: Location, typed: str) -> Path:
         ) from None
     if not (path.is_file() or path.is_dir()):
         raise source.error((location, f"{path} is neither a file nor a folder"))
+    if path.is_file() and path.stat().st_size == 0:
+        raise source.error((location, f"{path} is empty"))
     return path
 
 

@@ -1,0 +1,257 @@
+"""`trainshed.client` against the real service, over a connection that the tests can spoil."""
+
+import hashlib
+import random
+import re
+import select
+import socket
+import socketserver
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.user import python, shell
+from trainshed.client import (
+    ApiError,
+    Artifact,
+    Client,
+    ClientError,
+    Datafile,
+    Dataset,
+    TrainingJob,
+    Unreachable,
+)
+from trainshed.embedded.address import free_address
+from trainshed.schemas import datafiles, datasets, jobs
+
+NOISE = random.Random(0).randbytes(300_000)
+WRITE_NOISE = "import os, random, sys; noise = random.Random(0).randbytes(300_000); "
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Passes connections on to the API. `spoil(piece, offset)` alters what comes back; less cuts the line."""
+
+    def __init__(self, url):
+        super().__init__(("127.0.0.1", 0), None)
+        self._target = httpx.URL(url)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.spoil = lambda piece, offset: piece
+        self.cuts = 0
+
+    def finish_request(self, near, address):
+        offset = 0
+        with (
+            socket.create_connection((self._target.host, self._target.port)) as far,
+            suppress(ConnectionError),
+        ):
+            while piece := (ready := select.select([near, far], [], [])[0][0]).recv(65536):
+                if ready is near:
+                    far.sendall(piece)
+                    continue
+                passed = self.spoil(piece, offset)
+                self.cuts += len(passed) < len(piece)
+                near.sendall(passed)
+                offset += len(piece)
+                if len(passed) < len(piece):
+                    return
+
+    def cut_each_connection_after(self, size):
+        self.spoil = lambda piece, offset: piece[: max(0, size - offset)]
+
+    def lose_the_next_answer(self):
+        cuts = self.cuts
+        self.spoil = lambda piece, offset: piece if self.cuts > cuts else b""
+
+
+@pytest.fixture
+def relay(service):
+    with Relay(service.url) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.01,)).start()
+        yield relay
+        relay.shutdown()
+
+
+@pytest.fixture
+def client(user, relay):
+    with Client(relay.url, user.token) as client:
+        yield client
+
+
+def stored(user, resource):
+    return [each["id"] for each in user.get(f"/v1/{resource}")["items"]]
+
+
+def job_with_model(user):
+    job = user.succeed(
+        python(WRITE_NOISE + "open(os.environ['TRAINSHED_MODEL_DIR'] + '/w', 'wb').write(noise)")
+    )
+    return job["id"], Artifact(path="model/w", size=len(NOISE), sha256=hashlib.sha256(NOISE).hexdigest())
+
+
+def test_the_documented_example_trains_and_downloads(user, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/job-files.md").read_text()
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "train.py").write_text("import os; print('hi'); os.system('echo w > $TRAINSHED_MODEL_DIR/w')")
+    env = {"TRAINSHED_URL": user.url, "TRAINSHED_TOKEN": user.token}
+    assert subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, env=env) == b"hi\n"
+    assert (tmp_path / "results/model/w").read_text() == "w\n"
+
+
+def test_a_lost_answer_is_retried_without_creating_twice(client, relay, user, tmp_path):
+    (tmp_path / "größe & co.bin").write_bytes(NOISE)
+    relay.lose_the_next_answer()
+    datafile = client.datafiles.upload(tmp_path / "größe & co.bin")
+    relay.lose_the_next_answer()
+    job = client.training_jobs.create({"solver": shell("true")})
+    assert relay.cuts == 2
+    assert (stored(user, "datafiles"), stored(user, "training-jobs")) == ([datafile.id], [job.id])
+    assert (datafile.name, datafile.sha256) == ("größe & co.bin", hashlib.sha256(NOISE).hexdigest())
+
+
+def test_a_followed_log_has_each_byte_once_across_reconnects(client, relay):
+    job = client.training_jobs.create({"solver": python(WRITE_NOISE + "sys.stderr.buffer.write(noise)")})
+    relay.cut_each_connection_after(70_000)
+    assert b"".join(client.training_jobs.follow_log(job.id, "stderr")) == NOISE
+    assert relay.cuts >= 4
+
+
+def test_the_log_of_a_job_that_never_ran_ends_empty(client):
+    job = client.training_jobs.create({"solver": shell("echo never"), "resources": {"cpus": 1000}})
+    assert client.training_jobs.cancel(job.id).is_final
+    assert list(client.training_jobs.follow_log(job.id)) == []
+
+
+def test_a_download_resumes_where_it_was_cut(client, relay, user, tmp_path):
+    job_id, artifact = job_with_model(user)
+    relay.cut_each_connection_after(70_000)
+    assert client.training_jobs.download_artifact(job_id, artifact, tmp_path).read_bytes() == NOISE
+    assert relay.cuts == 4
+
+
+def test_a_damaged_download_leaves_the_earlier_file(client, relay, user, tmp_path):
+    job_id, artifact = job_with_model(user)
+    saved = client.training_jobs.download_artifact(job_id, artifact, tmp_path)
+    relay.spoil = lambda piece, offset: piece.replace(b"\xff", b"\xfe")
+    with pytest.raises(ClientError) as raised:
+        client.training_jobs.download_artifact(job_id, artifact, tmp_path)
+    assert raised.value.code == "checksum_mismatch"
+    assert list(saved.parent.iterdir()) == [saved]
+    assert saved.read_bytes() == NOISE
+
+
+@pytest.mark.parametrize("path", ["../outside", "model/../../outside", "{root}/outside", "link/outside", ""])
+def test_an_artifact_never_lands_outside_its_folder(client, tmp_path, path):
+    (folder := tmp_path / "folder").mkdir()
+    (folder / "link").symlink_to(tmp_path)
+    artifact = Artifact(path=path.format(root=tmp_path), size=0, sha256=hashlib.sha256().hexdigest())
+    with pytest.raises(ClientError) as raised:
+        client.training_jobs.download_artifact("job_any", artifact, folder)
+    assert raised.value.code == "unsafe_path"
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_artifacts_are_listed_past_the_first_page(client, user):
+    job = user.succeed(shell("cd $TRAINSHED_OUTPUT_DIR && seq 1001 | xargs touch"))
+    paths = [each.path for each in client.training_jobs.artifacts(job["id"])]
+    assert sorted(paths) == sorted(f"output/{number}" for number in range(1, 1002))
+
+
+@pytest.mark.parametrize("size", [3, 4, 9])
+def test_content_of_another_size_than_declared_is_not_stored(client, user, size):
+    with pytest.raises(ClientError) as raised:
+        client.datafiles.upload_chunks([b"1234", b"5678"], name="growing", size=size)
+    assert raised.value.code == "content_changed"
+    assert stored(user, "datafiles") == []
+
+
+def test_content_that_a_retry_could_not_repeat_is_refused(client):
+    with pytest.raises(TypeError, match="generator"):
+        client.datafiles.upload_chunks(iter([b"once"]), name="once")
+
+
+def test_content_of_unknown_size_uploads(client):
+    assert client.datafiles.upload_chunks([b"12", b"", b"3"], name="unknown").size == 3
+
+
+def test_a_refusal_carries_the_problems_code_and_fields(client, user):
+    with pytest.raises(ApiError) as raised:
+        client.training_jobs.create({"solver": shell("true"), "priority": "high"})
+    assert (raised.value.status, raised.value.code) == (422, "invalid_input")
+    assert [each.field for each in raised.value.errors] == ["priority"]
+    with Client(user.url, "wrong") as stranger, pytest.raises(ApiError) as raised:
+        stranger.datafiles.upload_chunks([NOISE] * 100, name="large")
+    assert raised.value.code == "unauthenticated"
+
+
+def test_an_answer_from_something_else_is_an_error_that_names_it(client, relay):
+    job = client.training_jobs.create({"solver": shell("true")})
+    relay.spoil = lambda piece, offset: piece.replace(b"{", b"<")
+    with pytest.raises(ClientError, match="answered 200 OK with no TrainingJob document"):
+        client.training_jobs.get(job.id)
+    with pytest.raises(ApiError, match="/v1/training-jobs/job_absent answered 404"):
+        client.training_jobs.get("job_absent")
+
+
+def test_a_busy_server_is_tried_again(client, relay):
+    job = client.training_jobs.create({"solver": shell("true")})
+    statuses = [b"HTTP/1.1 503", b"HTTP/1.1 429"]
+    relay.spoil = lambda piece, offset: (
+        statuses.pop() + piece[12:] if statuses and piece.startswith(b"HTTP/1.1 200") else piece
+    )
+    assert client.training_jobs.get(job.id).id == job.id
+    assert statuses == []
+
+
+def test_retries_end_with_an_error_that_names_the_server():
+    url = free_address().url
+    with Client(url, "token", retry_seconds=0.3) as client, pytest.raises(Unreachable, match=url):
+        client.training_jobs.get("job_any")
+
+
+def test_proxy_variables_do_not_capture_loopback_requests(user, monkeypatch):
+    for name in ("http_proxy", "all_proxy"):
+        monkeypatch.setenv(name, free_address().url)
+    monkeypatch.setenv("no_proxy", "")
+    for url in (user.url, user.url.replace("127.0.0.1", "localhost")):
+        with Client(url, user.token, retry_seconds=0) as client:
+            assert client.datafiles.upload_chunks([b"x"], name="x").size == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "token", "code"),
+    [
+        ("127.0.0.1:8000", "secret", "invalid_url"),
+        ("http://me:secret@127.0.0.1", "secret", "invalid_url"),
+        ("http://127.0.0.1", "secret\nmore", "invalid_token"),
+    ],
+)
+def test_a_malformed_url_or_token_is_refused_without_being_shown(url, token, code):
+    with pytest.raises(ClientError) as raised:
+        Client(url, token)
+    assert raised.value.code == code
+    assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("ours", "servers"),
+    [
+        (Datafile, datafiles.Datafile),
+        (Dataset, datasets.Dataset),
+        (TrainingJob, jobs.TrainingJob),
+        (Artifact, jobs.Artifact),
+    ],
+)
+def test_the_clients_documents_have_only_fields_that_the_server_sends(ours, servers):
+    assert ours.model_fields.keys() <= servers.model_fields.keys()
+
+
+def test_importing_the_client_loads_nothing_of_the_server():
+    script = "import sys, trainshed.client; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "trainshed.client" in loaded
+    assert not loaded & {"trainshed.schemas", "trainshed.settings", "sqlalchemy", "fastapi", "boto3", "yaml"}
