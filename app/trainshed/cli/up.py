@@ -21,7 +21,10 @@ def up(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=0, help="How many workers to start.")] = 1,
     cpus: Annotated[
-        int | None, typer.Option(min=1, help="CPUs for each worker. Default: an equal share of this machine.")
+        float | None,
+        typer.Option(
+            min=0.01, max=4096, help="CPUs for each worker. Default: an equal share of this machine."
+        ),
     ] = None,
 ) -> None:
     """Run the whole service on this machine, until Ctrl-C."""

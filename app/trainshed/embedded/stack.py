@@ -1,6 +1,7 @@
 """Starts Postgres, Redis, the API and workers in that order, and stops them in the reverse."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -30,8 +31,8 @@ class Layout:
     host: str = LOOPBACK
     port: int = 0
     workers: int = 1
-    cpus: int | None = None
-    """For each worker. Without it, a worker offers the whole machine."""
+    cpus: float | None = None
+    """For each worker. Without it, they share the machine's."""
     quiet: bool = False
     """Send the API's and workers' output to log files, where Postgres's and Redis's always goes."""
 
@@ -109,10 +110,11 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
     child("migrate", "migrate").run()
 
     api = child("api", "api", "--host", address.host, "--port", str(address.port))
-    cpus = ["--cpus", str(layout.cpus)] if layout.cpus else []
     stop_seconds = settings.stop_grace_seconds + _HAND_BACK_SECONDS
     workers = [
-        child(f"worker-{number + 1}", "worker", *cpus, stop_seconds=stop_seconds)
+        child(
+            f"worker-{number + 1}", "worker", "--cpus", f"{_cpus_each(layout):g}", stop_seconds=stop_seconds
+        )
         for number in range(layout.workers)
     ]
     heartbeat = settings.data_dir / "worker-alive"
@@ -126,6 +128,12 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
     for worker in workers:
         worker.wait_until(heartbeat.exists)
     return [api, *workers]
+
+
+def _cpus_each(layout: Layout) -> float:
+    """Unless told otherwise, at least the one CPU that a job asks for by default."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return layout.cpus or max(1, usable // layout.workers)
 
 
 def _ask_all_to_stop(workers: Sequence[Process]) -> None:
