@@ -182,6 +182,13 @@ def test_a_job_that_the_server_refuses_leaves_nothing_behind(run, user):
     assert owns_nothing(user)
 
 
+def test_a_mistake_in_an_uploaded_file_is_traced_to_that_file(run, user, project):
+    (project / "solver.prototxt").write_text("base_lr: 0.1\nmax_itr: 3\n")
+    spec = {"trainer": "caffe", "solver_datafile_id": "solver.prototxt"}
+    assert "solver_datafile_id: solver.prototxt: line 2" in run(user, {"solver": {"spec": spec}}).error()
+    assert owns_nothing(user)
+
+
 def test_a_dataset_that_fails_gives_its_reason_and_leaves_nothing_behind(run, user, project):
     (project / "notes.txt").write_text("no image")
     with tarfile.open(project / "images.tar", "w") as tar:

@@ -218,9 +218,9 @@ def test_paths_start_at_the_job_files_folder_and_may_be_long(read, tmp_path):
 
 
 def test_a_field_that_the_server_refuses_is_traced_to_its_line(read):
-    source = read(f"{SOLVER}params:\n  a: 1\n  b: 2\n").source
-    assert "line 7: params.b: wrong" in source.refused([FieldError("params.b", "wrong")]).message
-    assert "line 4: solver.spec.command" in source.refused([FieldError("spec.command", "wrong")]).message
+    job_file = read(f"{SOLVER}params:\n  a: 1\n  b: 2\n")
+    assert "line 7: params.b: wrong" in job_file.refused([FieldError("params.b", "wrong")]).message
+    assert "line 4: solver.spec.command" in job_file.refused([FieldError("spec.command", "wrong")]).message
 
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_categories=["Cc", "Cn", "Zl", "Zp"]), max_size=8)

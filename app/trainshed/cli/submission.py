@@ -42,7 +42,7 @@ class Submission:
     """Making one lists every folder, so that what cannot be uploaded is refused before a server is needed."""
 
     def __init__(self, job_file: JobFile, leave_out: Collection[Path]) -> None:
-        self._source = job_file.source
+        self._file = job_file
         self._request: dict[Any, Any] = copy.deepcopy(job_file.request)
         if dataset := self._request.get("dataset"):
             dataset.setdefault("visibility", self._request.get("visibility"))
@@ -82,9 +82,9 @@ class Submission:
             UploadQuery(name=name)
         except ValidationError as error:
             cause = error.errors()[0]["msg"].removeprefix("Value error, ")
-            raise self._source.error((field, f"rename {path}: {cause}")) from None
+            raise self._file.source.error((field, f"rename {path}: {cause}")) from None
         except TrainshedError as error:
-            raise self._source.error((field, error.message)) from None
+            raise self._file.source.error((field, error.message)) from None
         return _Upload(path, name, packed, [])
 
     def _visibility(self, fields: list[Location]) -> str | None:
@@ -103,7 +103,7 @@ class Submission:
             status.show("Preparing the dataset" + (f": {dataset.reason.message}" if dataset.reason else ""))
             dataset = client.datasets.get(dataset.id, wait=2)
         if dataset.state != "ready":
-            raise self._source.error(
+            raise self._file.source.error(
                 (("dataset",), dataset.reason.message if dataset.reason else dataset.state)
             )
         for warning in dataset.warnings:
@@ -119,9 +119,9 @@ class Submission:
             yield
         except ApiError as error:
             if error.errors and by_field:
-                raise self._source.refused(error.errors, within=location) from error
+                raise self._file.refused(error.errors, within=location) from error
             if error.status in (413, 422):
-                raise self._source.error((location, error.message)) from error
+                raise self._file.source.error((location, error.message)) from error
             raise
 
     def _remove_on_failure(self, delete: Callable[[str], None], resource_id: str) -> None:

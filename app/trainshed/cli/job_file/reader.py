@@ -49,16 +49,6 @@ class Source:
             shown[_MISTAKES_SHOWN:] = [f"and {len(shown) - _MISTAKES_SHOWN} more"]
         return TrainshedError(f"{self.path}, {'; '.join(shown)}", code="invalid_job_file")
 
-    def refused(self, errors: Sequence[FieldError], within: Location = ()) -> TrainshedError:
-        """For the fields that the API or a trainer names."""
-        return self.error(*((self._locate(each.field, within), each.message) for each in errors))
-
-    def _locate(self, field: str, within: Location) -> Location:
-        steps = (int(step) if step.isdecimal() else step for step in re.findall(r"[^.\[\]]+", field))
-        location = (*within, *steps)
-        # A trainer knows its spec, but not that the solver was inline.
-        return ("solver", *location) if location[:1] == ("spec",) else location
-
 
 @dataclass(frozen=True)
 class JobFile:
@@ -66,6 +56,18 @@ class JobFile:
     request: dict[str, Any]
     """A training-job request, and its `dataset`. The ids of `local_paths` are still to be filled in."""
     local_paths: dict[Location, Path]
+
+    def refused(self, errors: Sequence[FieldError], within: Location = ()) -> TrainshedError:
+        """For the fields that the API or a trainer names."""
+        return self.source.error(*(self._trace(each, within) for each in errors))
+
+    def _trace(self, error: FieldError, within: Location) -> tuple[Location, str]:
+        steps = (int(step) if step.isdecimal() else step for step in re.findall(r"[^.\[\]]+", error.field))
+        location = (*within, *steps)
+        if location[:1] == ("spec",):  # a trainer knows its spec, but not that the solver was inline
+            location = ("solver", *location)
+        file = self.local_paths.get(location)
+        return location, f"{file}: {error.message}" if file else error.message
 
 
 def read(path: Path) -> JobFile:
@@ -86,8 +88,12 @@ def read(path: Path) -> JobFile:
     typed_paths = {place: put(values, place, _ID_TO_COME) for place in list(_datafile_fields(values))}
     request = _validate(source, values)
     local_paths = {place: _local_path(source, place, typed) for place, typed in typed_paths.items()}
-    _check_with_trainer(source, request)
-    return JobFile(source, request.model_dump(mode="json", exclude_unset=True), local_paths)
+    job_file = JobFile(source, request.model_dump(mode="json", exclude_unset=True), local_paths)
+    try:
+        _check_with_trainer(request)
+    except InvalidInput as error:
+        raise job_file.refused(error.errors) from None
+    return job_file
 
 
 def put(document: Any, location: Location, value: str) -> str:
@@ -204,15 +210,12 @@ class _NoSources:
         raise _OnlyTheServerKnows
 
 
-def _check_with_trainer(source: Source, request: _Request) -> None:
+def _check_with_trainer(request: _Request) -> None:
     solver, dataset, facts = request.solver, request.dataset, None
     if solver is None or (dataset is None and (request.dataset_id or solver.dataset_id)):
         return
     if dataset:
         facts = DatasetFacts(dataset.format, [*dataset.splits, *[CARVED_SPLIT] * bool(dataset.test_fraction)])
     recipe = Recipe(solver.spec, solver.params | request.params, facts, _NoSources())
-    try:
-        with suppress(_OnlyTheServerKnows):
-            TRAINERS[solver.spec.trainer].check_job(recipe)
-    except InvalidInput as error:
-        raise source.refused(error.errors) from None
+    with suppress(_OnlyTheServerKnows):
+        TRAINERS[solver.spec.trainer].check_job(recipe)
