@@ -48,3 +48,5 @@ def free_address(host: str = LOOPBACK, port: int = 0) -> Address:
         raise TrainshedError(
             f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with {flag}."
         ) from error
+    except TypeError as error:  # how `bind` reports a name that it cannot encode
+        raise TrainshedError(f"--host {host!r} is not a host name or an address.") from error
