@@ -79,6 +79,14 @@ class Settings(_FromEnvironment):
     def heartbeat_seconds(self) -> float:
         return min(self.lease_seconds / 5, 5)
 
+    @property
+    def admin_token_file(self) -> Path:
+        return self.data_dir / "admin-token"
+
+    @property
+    def worker_alive_file(self) -> Path:
+        return self.data_dir / "worker-alive"
+
     def required(self, name: Literal["database_url", "redis_url", "blob_url"]) -> str:
         value: SecretStr | str | None = getattr(self, name)
         if value is None:
@@ -98,6 +106,10 @@ def load(kind: type[S]) -> S:
     except ValidationError as error:
         causes = (f"{PREFIX}{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
         raise TrainshedError("; ".join(causes)) from None
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def whole_environment() -> dict[str, str]:

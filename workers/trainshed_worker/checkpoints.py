@@ -50,7 +50,7 @@ class Checkpoints:
             if not (files := self.current()):
                 return
             with tempfile.TemporaryDirectory(dir=private) as snapshot:
-                # Hard links keep the files as they are now, however soon the program renames new ones over them.
+                # Hard links keep these files, however soon the program renames new ones over them.
                 links = {
                     name: _link(file, Path(snapshot, str(index)))
                     for index, (name, file) in enumerate(files.items())

@@ -1,4 +1,4 @@
-"""The worker's own stdout and stderr, written by a thread of their own so that a slow reader stalls no job."""
+"""The worker's own stdout and stderr, written by one thread, so that a slow reader stalls no job."""
 
 import logging
 import os

@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 from types import FrameType
 
+from trainshed.domain.errors import TrainshedError
 from trainshed.domain.ids import new_id
 from trainshed.domain.placement import Ability, Resources
 from trainshed.domain.states import WorkerState
@@ -15,7 +16,7 @@ from trainshed.runtimes import caffe
 from trainshed.services import workers
 from trainshed.services.backend import Backend, connected
 from trainshed.services.workers import Profile
-from trainshed.settings import Settings
+from trainshed.settings import Settings, usable_cpus
 from trainshed.store.blobs import DirectoryStore
 from trainshed_worker import sandbox as sandboxes
 from trainshed_worker import tasks
@@ -40,22 +41,30 @@ def work(settings: Settings, cpus: float | None, console: Console) -> None:
         ) as directory,
     ):
         sandbox = sandboxes.best_available(settings, _private_directories(backend), directory)
-        profile = _profile(id, settings, sandbox, cpus or _usable_cpus())
+        profile = _profile(id, settings, sandbox, cpus or usable_cpus())
         worker = Worker(backend, profile, sandbox, console if settings.console_logs else None, directory)
         _drain_on_signal(worker)
-        threading.Thread(target=_consume, args=(settings, id, worker), name="celery", daemon=True).start()
+        deaf = threading.Event()
+        threading.Thread(
+            target=_consume, args=(settings, id, worker, deaf), name="celery", daemon=True
+        ).start()
         workers.join(backend, profile)
         log.info(
             "%s offers %g CPUs, with isolation: %s", id, profile.capacity.millicpus / 1000, profile.isolation
         )
         worker.keep_leases()
+    if deaf.is_set():
+        raise TrainshedError("The worker stopped because its Celery consumer did. The cause is above.")
 
 
-def _consume(settings: Settings, id: str, worker: Worker) -> None:
+def _consume(settings: Settings, id: str, worker: Worker, deaf: threading.Event) -> None:
     try:
         tasks.consume(settings.required("redis_url"), id, worker)
+    except Exception:
+        log.exception("The Celery consumer failed")
     finally:
         # A worker that hears no messages must not keep taking jobs. Its supervisor will start a new one.
+        deaf.set()
         worker.drain()
 
 
@@ -73,10 +82,6 @@ def _drain_on_signal(worker: Worker) -> None:
 def _private_directories(backend: Backend) -> list[Path]:
     blobs = [backend.blobs.root] if isinstance(backend.blobs, DirectoryStore) else []
     return [backend.settings.data_dir, backend.settings.cache_dir, *blobs]
-
-
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _profile(id: str, settings: Settings, sandbox: Sandbox, cpus: float) -> Profile:

@@ -84,7 +84,7 @@ def _install(context: RankContext, prefix: Path, requirements: Sequence[str]) ->
             *python.interpreter_paths(),
             *environment.certificate_paths(env),
         ]
-        # It starts in an empty folder: the cached result must depend on the requirements alone, not on the code.
+        # It starts in an empty folder, so that what is cached depends on the requirements alone.
         command = Command(
             argv, workspace.nothing, env, workspace.tmp, [prefix, cache, workspace.home], readable
         )

@@ -20,6 +20,8 @@ from trainshed_worker.sandbox import Command
 
 MAX_RESULT_BYTES = 256 * 1024
 _MAX_SUMMARY_BYTES = 64 * 1024 * 1024
+# A dataset that is ready stays usable when the operator lowers the limits.
+_ALREADY_ADMITTED = archives.Limits(sys.maxsize, sys.maxsize)
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,8 @@ def _stage_training(context: RankContext, work: Training) -> Staged:
     plan = context.control.persist_unless_stopped(make_plan)
     warnings: Sequence[str] = ()
     if plan.code_datafile_id is not None:
-        warnings = _unpack(context, ingredients.datafiles[plan.code_datafile_id], paths.code)
+        code = ingredients.datafiles[plan.code_datafile_id]
+        warnings = _unpack(context, code, paths.code, _limits(context.backend.settings))
     variables = environment.for_training(
         context.control.claim.rank,
         assignment.nodes,
@@ -85,8 +88,7 @@ def _dataset(context: RankContext, splits: Mapping[str, Blob]) -> Path:
 
     def unpack_splits(directory: Path) -> None:
         for name, blob in splits.items():
-            (directory / name).mkdir()
-            _unpack(context, NamedBlob(f"{name}.tar", blob), directory / name)
+            _unpack(context, NamedBlob("split.tar", blob), directory / name, _ALREADY_ADMITTED)
 
     content = repr(sorted((name, blob.sha256) for name, blob in splits.items()))
     directory = (
@@ -95,11 +97,11 @@ def _dataset(context: RankContext, splits: Mapping[str, Blob]) -> Path:
     return ensure_built(directory, unpack_splits, context.control.check)
 
 
-def _unpack(context: RankContext, file: NamedBlob, destination: Path) -> list[str]:
+def _unpack(context: RankContext, file: NamedBlob, destination: Path, limits: archives.Limits) -> list[str]:
     source = transfer.download(
         context.backend, context.control, file.blob, context.workspace.private / "download"
     )
-    warnings = archives.unpack(source, file.name, destination, _limits(context.backend.settings))
+    warnings = archives.unpack(source, file.name, destination, limits)
     source.unlink(missing_ok=True)
     return warnings
 

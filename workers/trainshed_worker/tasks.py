@@ -11,7 +11,7 @@ _MAX_THREADS = 4096
 
 
 def consume(redis_url: str, worker_id: str, worker: Worker) -> None:
-    """Never returns. Celery's own command is not used, because its signal handlers would wait for the jobs."""
+    """Never returns. Celery's own command would install signal handlers that wait for the jobs."""
     app = broker.celery_app(redis_url)
 
     @app.task(name=broker.RUN_TASK, shared=False)

@@ -93,4 +93,4 @@ class Worker:
         if not workers.report_alive(self._backend, self._profile.id):
             workers.join(self._backend, self._profile)
         with suppress(OSError):  # for health checks; a full disk must not stop the heartbeat
-            (self._backend.settings.data_dir / "worker-alive").touch()
+            self._backend.settings.worker_alive_file.touch()

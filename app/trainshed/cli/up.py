@@ -36,7 +36,7 @@ def up(
     if data_dir:
         settings.data_dir = data_dir.expanduser().resolve()
     # The token stays out of the output, which often ends up in a shared log.
-    token_file = shlex.quote(str(stack.admin_token_file(settings)))
+    token_file = shlex.quote(str(settings.admin_token_file))
     token = f"${PREFIX}ADMIN_TOKEN" if settings.admin_token else f"$(cat {token_file})"
 
     _interrupt_on_signals()

@@ -81,6 +81,6 @@ class Unavailable(Refusal):
 
 
 class DownloadFailed(Refusal):
-    """A runtime could not be fetched. No job waits this out, since the machine may have no way to the internet."""
+    """A runtime could not be fetched. No job waits this out: the machine may be offline for good."""
 
     status, code = 503, "download_failed"

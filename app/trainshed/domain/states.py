@@ -87,6 +87,6 @@ def after_attempt(
     if lost_attempts >= MAX_LOST_ATTEMPTS:
         return JobState.FAILED, Reason(
             "too_many_lost_workers",
-            f"{lost_attempts} workers were lost while running this job. Check whether it exhausts their memory.",
+            f"{lost_attempts} workers were lost while running this job. Does it exhaust their memory?",
         )
     return JobState.QUEUED, reason

@@ -1,7 +1,6 @@
 """Starts Postgres, Redis, the API and workers in that order, and stops them in the reverse."""
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,7 @@ from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.redis import Redis
 from trainshed.embedded.supervisor import supervised
 from trainshed.runtimes import programs
-from trainshed.settings import PREFIX, Settings, whole_environment
+from trainshed.settings import PREFIX, Settings, usable_cpus, whole_environment
 
 log = logging.getLogger(__name__)
 
@@ -68,10 +67,6 @@ def temporary_server(settings: Settings) -> Iterator[RunningServer]:
         yield server
 
 
-def admin_token_file(settings: Settings) -> Path:
-    return settings.data_dir / "admin-token"
-
-
 def _start_stores(settings: Settings, cleanup: ExitStack) -> tuple[Settings, list[Process]]:
     """Start what no setting points elsewhere, and return settings that point at everything."""
     # psycopg is slow to import, and `find_running` should not wait for it.
@@ -117,7 +112,7 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
         )
         for number in range(layout.workers)
     ]
-    heartbeat = settings.data_dir / "worker-alive"
+    heartbeat = settings.worker_alive_file
     heartbeat.unlink(missing_ok=True)
 
     for process in (api, *workers):
@@ -132,8 +127,7 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
 
 def _cpus_each(layout: Layout) -> float:
     """Unless told otherwise, at least the one CPU that a job asks for by default."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return layout.cpus or max(1, usable // layout.workers)
+    return layout.cpus or max(1, usable_cpus() // layout.workers)
 
 
 def _ask_all_to_stop(workers: Sequence[Process]) -> None:
@@ -154,7 +148,7 @@ def _as_variables(settings: Settings) -> dict[str, str]:
 def _admin_token(settings: Settings) -> str:
     if settings.admin_token:
         return settings.admin_token.get_secret_value()
-    return admin_token_file(settings).read_text().strip()
+    return settings.admin_token_file.read_text().strip()
 
 
 def _logs(settings: Settings) -> Path:

@@ -4,10 +4,9 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from trainshed.domain.datasets import TRAIN_SPLIT, DatasetFormat
 from trainshed.domain.fields import Id, Name, Strict
+from trainshed.domain.splitting import CARVED_SPLIT
 from trainshed.domain.states import Reason
 from trainshed.schemas.common import Progress, Readiness, Resource, Visibility
-
-CARVED_SPLIT = "test"
 
 SplitName = Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=60)]
 

@@ -34,7 +34,7 @@ class Ending:
 
 
 def enter_phase(backend: Backend, claim: Claim, phase: str, running_for: timedelta | None) -> None:
-    """`running_for` is the time since the plan's first step began, so that only the database's clock counts."""
+    """`running_for` dates the first step's start by the database's clock rather than the worker's."""
     with backend.transaction() as tx:
         job, rank = leases.hold(tx, claim)
         job.phase = phase

@@ -4,9 +4,10 @@ from pydantic import TypeAdapter
 
 from trainshed.domain.datasets import DatasetFacts, DatasetSummary
 from trainshed.domain.ids import new_id
+from trainshed.domain.splitting import CARVED_SPLIT
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
-from trainshed.schemas.datasets import CARVED_SPLIT, Dataset, DatasetRequest
+from trainshed.schemas.datasets import Dataset, DatasetRequest
 from trainshed.services import access, jobs, pages, scheduling, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend

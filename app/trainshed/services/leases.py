@@ -19,7 +19,7 @@ class Superseded(Exception):
 
 @dataclass(frozen=True)
 class Claim:
-    """The token makes a claim safe to repeat when its answer is lost, while a doubled message's claim fails."""
+    """With its token a claim whose answer was lost can be repeated, while a doubled message's fails."""
 
     rank: RankId
     token: str = field(default_factory=lambda: secrets.token_hex(16))

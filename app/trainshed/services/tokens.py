@@ -51,7 +51,7 @@ def install_admin(backend: Backend) -> None:
 def _admin_token(settings: Settings) -> str:
     if settings.admin_token is not None:
         return settings.admin_token.get_secret_value()
-    path = settings.data_dir / "admin-token"
+    path = settings.admin_token_file
     if path.exists() and (saved := path.read_text().strip()):
         return saved
     token = new_token()

@@ -75,9 +75,7 @@ def documents(tx: Transaction, rows: Sequence[TrainingJobRow]) -> list[TrainingJ
     labels: dict[str | None, list[str]] = {}
     if dataset_ids := {row.dataset_id for row in rows if row.dataset_id}:
         ready = JobRow.id.in_(dataset_ids) & (JobRow.state == JobState.SUCCEEDED)
-        labels = {
-            id: names for id, names in tx.execute(select(JobRow.id, JobRow.result["labels"]).where(ready))
-        }
+        labels = dict(tx.execute(select(JobRow.id, JobRow.result["labels"]).where(ready)).all())
     return [
         TrainingJob.from_row(
             row,

@@ -177,7 +177,7 @@ class JobRow(HasReason, Owned):
             postgresql_where=IS_PLACEABLE,
         ),
     )
-    __mapper_args__ = {"polymorphic_on": "kind"}  # noqa: RUF012
+    __mapper_args__ = {"polymorphic_on": "kind"}
 
     kind: Mapped[JobKind]
     tags: Mapped[list[str]] = mapped_column(default=list)
@@ -211,7 +211,7 @@ class JobRow(HasReason, Owned):
 
 
 class TrainingJobRow(JobRow):
-    __mapper_args__ = {"polymorphic_identity": JobKind.TRAINING}  # noqa: RUF012
+    __mapper_args__ = {"polymorphic_identity": JobKind.TRAINING}
     noun = "training job"
 
 
@@ -219,7 +219,7 @@ class DatasetRow(JobRow):
     """A dataset is the job that prepares it. Its summary is that job's result, and its splits its model."""
 
     __tablename__ = "datasets"
-    __mapper_args__ = {"polymorphic_identity": JobKind.PREPARATION}  # noqa: RUF012
+    __mapper_args__ = {"polymorphic_identity": JobKind.PREPARATION}
     noun = "dataset"
 
     id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)

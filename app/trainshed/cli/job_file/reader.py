@@ -17,7 +17,8 @@ from trainshed.cli.job_file import syntax
 from trainshed.cli.job_file.values import Location, field_name, to_json
 from trainshed.domain.datasets import DatasetFacts
 from trainshed.domain.errors import FieldError, InvalidInput, TrainshedError
-from trainshed.schemas.datasets import CARVED_SPLIT, DatasetRequest
+from trainshed.domain.splitting import CARVED_SPLIT
+from trainshed.schemas.datasets import DatasetRequest
 from trainshed.schemas.jobs import JobRequest
 from trainshed.trainers.protocol import Recipe
 from trainshed.trainers.registry import TRAINERS
