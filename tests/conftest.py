@@ -49,7 +49,7 @@ def user(service):
 
 @pytest.fixture
 def start_service(tmp_path_factory, postgres, redis):
-    """Starts a service of the test's own, with these settings. Blobs go to a directory unless `s3` is given."""
+    """Starts a service of the test's own, with these settings. Without `s3`, blobs go to a directory."""
     with ExitStack() as stack:
 
         def start(workers=1, postgres=postgres, redis=redis, s3=None, **settings):
@@ -59,3 +59,13 @@ def start_service(tmp_path_factory, postgres, redis):
             return service
 
         yield start
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+
+
+def pytest_sessionfinish(session):
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
+    if skipped and session.config.getoption("--no-skips"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

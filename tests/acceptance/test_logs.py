@@ -1,0 +1,107 @@
+import random
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.support.user import command, shell
+from tests.support.waiting import until
+from trainshed.embedded.process import Process
+
+
+@pytest.fixture(scope="module")
+def counted(service):
+    return service.admin.succeed(shell("printf 'one\ntwo\nthree\n'"))
+
+
+def test_both_streams_are_exact_bytes_of_any_size(user):
+    noise = "import random, sys; sys.stdout.buffer.write(random.Random(0).randbytes(20_000_000))"
+    job = user.succeed(shell(r"""python -c "$NOISE"; printf '\0\377\r\303' >&2""", env={"NOISE": noise}))
+    assert user.log(job) == random.Random(0).randbytes(20_000_000)
+    assert user.log(job, "stderr") == b"\0\xff\r\xc3"
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ({"tail": 2}, b"two\nthree\n"),
+        ({"tail": 0}, b""),
+        ({"tail": 99}, b"one\ntwo\nthree\n"),
+        ({"tail": 1, "follow": True}, b"three\n"),
+        ({"offset": 5, "follow": True}, b"wo\nthree\n"),
+        ({"offset": 99}, b""),
+        ({"attempt": 1, "rank": 0}, b"one\ntwo\nthree\n"),
+    ],
+)
+def test_a_log_can_be_read_in_part(service, counted, query, expected):
+    assert service.admin.log(counted, **query) == expected
+
+
+def test_a_log_honours_range_and_says_that_it_is_complete(service, counted):
+    response = service.admin.expect(206, "GET", counted["stdout_url"], headers={"Range": "bytes=4-6"})
+    assert (response.content, response.headers["Log-State"]) == (b"two", "complete")
+
+
+@pytest.mark.parametrize(("query", "status"), [("attempt=2", 404), ("rank=1", 404), ("tail=1&offset=1", 422)])
+def test_a_log_that_cannot_be_is_refused(service, counted, query, status):
+    service.admin.expect(status, "GET", f"{counted['stdout_url']}?{query}")
+
+
+def test_a_follower_gets_lines_as_they_come_and_the_last_before_the_end(user):
+    job = user.submit(shell("trap 'printf last; exit' TERM; echo first; sleep 600 & wait"))
+    with user.http.stream("GET", job["stdout_url"], params={"follow": True}) as response:
+        pieces = response.iter_bytes()
+        assert next(pieces) == b"first\n"
+        user.cancel(job)
+        assert b"".join(pieces) == b"last"
+    assert user.job(job)["state"] == "cancelled"
+
+
+def test_following_a_job_that_never_starts_ends_with_it(user):
+    job = user.submit(command("true"), resources={"cpus": 4000})
+    with user.http.stream("GET", job["stdout_url"], params={"follow": True}) as response:
+        user.cancel(job)
+        assert response.read() == b""
+
+
+def test_the_log_reaches_s3_while_the_job_runs_and_the_model_when_it_ends(start_service, s3):
+    service = start_service(s3=s3)
+    bucket = service.settings["blob_url"].split("/")[2]
+
+    def objects():
+        with closing(s3.client()) as client:
+            keys = [each["Key"] for each in client.list_objects_v2(Bucket=bucket).get("Contents", [])]
+            return {client.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
+
+    job = service.admin.submit(shell("echo early; sleep 600"))
+    assert until(objects) == {b"early\n"}
+    assert service.admin.job(job)["state"] == "running"
+    service.admin.succeed(shell("printf late >&2; printf weights > $TRAINSHED_MODEL_DIR/m"))
+    assert objects() == {b"early\n", b"late", b"weights"}
+
+
+def test_the_worker_s_console_shows_each_line_after_the_job_s_id(service, user):
+    job = user.succeed(shell(r"printf 'a\n\377b\n'; sleep 0.1; printf unfinished >&2"))
+    prefix = f"[{job['id']}] ".encode()
+    expected = b"".join(prefix + line for line in (b"a\n", b"\xffb\n", b"unfinished\n"))
+    until(lambda: expected in service.workers[0].log.read_bytes())
+
+
+def test_the_console_can_be_turned_off(start_service):
+    service = start_service(console_logs=False)
+    service.admin.succeed(shell("echo chatter"))
+    until(lambda: b"attempt 1 succeeded" in service.workers[0].log.read_bytes())
+    assert b"chatter" not in service.workers[0].log.read_bytes()
+
+
+def test_a_console_that_nobody_reads_stalls_no_job(start_service):
+    service = start_service(workers=0)
+    blocked = ["sh", "-c", '"$0" -P -m trainshed worker 2>&1 | sleep 600', sys.executable]
+    worker = Process("worker", blocked, service.env)
+    worker.start()
+    try:
+        for _ in range(2):
+            job = service.admin.succeed(shell("yes 'a line of output' | head -c 20000000"))
+            assert len(service.admin.log(job)) == 20_000_000
+    finally:
+        worker.stop()

@@ -1,0 +1,77 @@
+import pytest
+
+from tests.support.rig import ADMIN
+from trainshed.domain.errors import Unavailable
+from trainshed.domain.states import Outcome
+from trainshed.schemas.datafiles import UploadQuery
+from trainshed.schemas.logs import Stream
+from trainshed.services import artifacts, attempts, blobs, datafiles, logs, training_jobs
+from trainshed.services.artifacts import Folder
+from trainshed.services.attempts import Ending
+from trainshed.services.idempotency import Once
+
+
+def stored(backend):
+    return sorted(path.read_bytes() for path in backend.blobs.root.rglob("*") if path.is_file())
+
+
+def sweep_after_the_grace_period(rig):
+    rig.sql("UPDATE blobs SET check_after = now() WHERE check_after IS NOT NULL")
+    blobs.sweep(rig.backend)
+
+
+def write(backend, claim, content):
+    return blobs.write(backend, blobs.reserve(backend, "artifacts", by=claim.rank)[0], [content])
+
+
+def test_a_deleted_datafile_s_blob_goes_only_after_the_grace_period(rig, backend):
+    upload = datafiles.DatafileUpload(backend)
+    upload.write(b"data")
+    id = upload.finish(Once(ADMIN, None), UploadQuery()).id
+    sweep_after_the_grace_period(rig)
+    datafiles.delete(backend, ADMIN, id)
+    blobs.sweep(backend)
+    assert stored(backend) == [b"data"]
+    sweep_after_the_grace_period(rig)
+    assert (stored(backend), rig.sql("SELECT * FROM blobs")) == ([], [])
+
+
+def test_a_blob_that_was_swept_cannot_be_adopted(rig, backend):
+    blob = blobs.write(backend, blobs.reserve(backend, "datafiles")[0], [b"slow"])
+    sweep_after_the_grace_period(rig)
+    with pytest.raises(Unavailable, match="swept"), backend.transaction() as tx:
+        blobs.adopt(tx, [blob.key])
+
+
+def test_an_attempt_s_unpublished_blobs_last_as_long_as_it_does(rig, backend):
+    claim = rig.running()
+    write(backend, claim, b"on its way")
+    sweep_after_the_grace_period(rig)
+    assert stored(backend) == [b"on its way"]
+    attempts.finish(backend, claim, Ending(Outcome.SUCCEEDED))
+    sweep_after_the_grace_period(rig)
+    assert stored(backend) == []
+
+
+def test_a_replaced_checkpoint_goes_while_the_job_still_runs_but_files_it_shares_stay(rig, backend):
+    claim = rig.running()
+    shared = write(backend, claim, b"shared")
+    artifacts.save_checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"old")})
+    artifacts.save_checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"new")})
+    sweep_after_the_grace_period(rig)
+    assert stored(backend) == [b"new", b"shared"]
+
+
+def test_deleting_a_job_leaves_nothing_of_it(rig, backend):
+    claim = rig.running()
+    logs.gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
+    files = {Folder.MODEL: {"m": write(backend, claim, b"model")}}
+    attempts.finish(backend, claim, Ending(Outcome.SUCCEEDED, files=files))
+    sweep_after_the_grace_period(rig)
+    assert stored(backend) == [b"log", b"model"]
+
+    training_jobs.delete(backend, ADMIN, claim.rank.job_id, None)
+    sweep_after_the_grace_period(rig)
+    assert stored(backend) == []
+    for table in ("jobs", "solvers", "uses", "ranks", "transitions", "log_chunks", "artifacts", "blobs"):
+        assert rig.sql(f"SELECT * FROM {table}") == [], table

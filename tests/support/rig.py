@@ -1,0 +1,68 @@
+"""The services in this process, on real Postgres and Redis, with the test playing the workers."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+from sqlalchemy import text
+
+from tests.support.user import command
+from trainshed.domain.ids import RankId, new_id
+from trainshed.domain.placement import Ability, Resources
+from trainshed.schemas.common import PageQuery
+from trainshed.schemas.jobs import JobRequest
+from trainshed.services import assignments, submission, tokens, training_jobs, workers
+from trainshed.services.access import Caller
+from trainshed.services.idempotency import Once
+from trainshed.services.leases import Claim
+
+ADMIN = Caller(tokens.ADMIN_USER_ID, admin=True)
+
+
+def race(count, action):
+    """Run `action(number)` on `count` threads that start together, and return the results."""
+    start = Barrier(count)
+
+    def run(number):
+        start.wait()
+        return action(number)
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
+
+
+class Rig:
+    def __init__(self, backend):
+        self.backend = backend
+
+    def sql(self, statement, **values):
+        with self.backend.transaction() as tx:
+            result = tx.connection().execute(text(statement), values)
+            return result.all() if result.returns_rows else None
+
+    def join(self, cpus=1):
+        profile = workers.Profile(
+            new_id("wrk"), "here", 1, "none", Resources(cpus * 1000, 1), frozenset(Ability)
+        )
+        workers.join(self.backend, profile)
+        return profile.id
+
+    def submit(self, **fields):
+        return submission.submit(
+            self.backend, Once(ADMIN, None), JobRequest(solver=command("true"), **fields)
+        ).id
+
+    def claim(self, job_id, worker_id, rank=0):
+        claim = Claim(RankId(job_id, self.job(job_id).attempt, rank))
+        assignments.claim(self.backend, claim, worker_id)
+        return claim
+
+    def running(self):
+        """The claim of a new job, on a new worker."""
+        worker_id = self.join()
+        return self.claim(self.submit(), worker_id)
+
+    def job(self, id):
+        return training_jobs.get(self.backend, ADMIN, id)
+
+    def history(self, id):
+        return training_jobs.history(self.backend, ADMIN, id, PageQuery()).items
