@@ -24,7 +24,8 @@ constraints: $(BIN)/uv
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--constraints constraints.txt --editable '.[dev]'
 	touch $@
 
 $(BIN)/uv:
