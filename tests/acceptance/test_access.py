@@ -184,3 +184,13 @@ def test_a_shared_solver_does_not_lend_its_owner_s_private_code_or_data(owner, o
 def test_an_id_of_one_kind_opens_no_route_of_another(owner, private):
     owner.expect(404, "GET", f"/v1/training-jobs/{private['datasets']}/artifacts")
     owner.expect(404, "GET", f"/v1/datasets/{private['training-jobs']}/logs/stdout")
+
+
+def test_the_operator_s_default_visibility_never_reaches_an_inline_solver(start_service):
+    admin = start_service(workers=0, default_visibility="team").admin
+    shared = admin.upload(b"x")
+    admin.upload(b"x", visibility="private")
+    admin.submit(command("true", env={"KEY": "hidden"}), visibility="private")
+    other = admin.new_user()
+    seen = [item["id"] for kind in SHAREABLE for item in other.get(f"/v1/{kind}", scope="all")["items"]]
+    assert seen == [shared]

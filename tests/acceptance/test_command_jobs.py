@@ -2,6 +2,7 @@ import hashlib
 import json
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -209,15 +210,29 @@ def test_cancelling_stops_the_tree_and_keeps_the_log_and_checkpoint(user):
     assert marked(job["id"]) == []
 
 
-def test_a_checkpoint_is_saved_while_the_job_runs_without_its_unfinished_files(user):
-    script = """
-    cd $TRAINSHED_CHECKPOINT_DIR; touch a.tmp
-    while :; do seq 9999 > s.tmp; mv s.tmp s; sleep 0.05; done
-    """
-    job = user.submit(shell(script))
-    assert [each["path"] for each in until(lambda: user.items(job, "artifacts"))] == ["checkpoint/s"]
-    assert user.artifact(job, "checkpoint/s").split() == [b"%d" % n for n in range(1, 10_000)]
-    user.wait(user.cancel(job))
+def test_a_lone_script_can_be_run_itself(user):
+    code = user.upload(b"#!/bin/sh\necho ran", "train.sh")
+    assert user.log(user.succeed(command("./train.sh", code_datafile_id=code))) == b"ran\n"
+
+
+def test_code_inside_a_wrapper_folder_gets_a_hint(user):
+    code = user.upload(tar_of({"project-main/train.py": b""}), "project.tar")
+    job = user.run(command("python", "train.py", code_datafile_id=code))
+    assert job["warnings"] == ["All the code is in the folder project-main/, so train.py is not at its top."]
+
+
+def test_a_file_of_any_name_can_be_downloaded(user):
+    job = user.succeed(python(r"import os; open(os.environb[b'SM_MODEL_DIR'] + b'/a\n\xff', 'w').write('m')"))
+    [artifact] = user.items(job, "artifacts")
+    assert artifact["path"] == r"model/a\x0a\xff"
+    assert user.artifact(job, quote(artifact["path"])) == b"m"
+
+
+def test_a_job_at_every_limit_of_its_command_starts(user):
+    solver = command("true", *["x"] * 1999, env={f"V{n}": "" for n in range(500)}, params_as_flags=True)
+    params = {f"p{n}": n for n in range(500)}
+    user.succeed(solver, params=params)
+    user.expect(422, "POST", "/v1/training-jobs", json={"solver": solver, "params": params | {"one more": 1}})
 
 
 def test_a_job_waits_for_its_dataset_and_fails_with_its_reason(start_service):

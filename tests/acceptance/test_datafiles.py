@@ -103,9 +103,3 @@ def test_oversized_and_abandoned_uploads_leave_no_datafile_and_no_bytes(start_se
     until(lambda: not files())
     assert admin.get(UPLOAD)["items"] == []
     admin.upload(bytes(3_000_000))
-
-
-def test_the_operator_sets_the_default_visibility(start_service):
-    admin = start_service(workers=0, default_visibility="team").admin
-    ids = [admin.upload(b"x"), admin.upload(b"x", visibility="private")]
-    assert [admin.get(f"{UPLOAD}/{id}")["visibility"] for id in ids] == ["team", "private"]

@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import closing
 
+import psycopg
 import pytest
 from redis import Redis
 
@@ -36,6 +37,9 @@ def test_a_doubled_celery_message_runs_a_job_once(start_service, redis):
         os.kill(pid, signal.SIGSTOP)
         try:
             job = admin.submit(shell("echo ran; sleep 0.5"))
+            with psycopg.connect(service.settings["database_url"]) as database:
+                # So that only Celery, and no heartbeat, can deliver it.
+                database.execute("UPDATE ranks SET reserved_at = now() + interval '1 day'")
             send_again()
             assert raw.llen(queue_name(worker_id)) >= 4
         finally:
@@ -52,14 +56,38 @@ def test_a_doubled_celery_message_runs_a_job_once(start_service, redis):
     assert admin.job(job) == job
 
 
-def test_a_job_submitted_while_redis_is_down_runs_once_it_is_back(start_service, tmp_path):
+def test_jobs_run_while_redis_is_down_and_celery_takes_over_again_afterwards(start_service, tmp_path):
     with servers.redis(tmp_path) as redis:
-        service = start_service(redis=redis)
+        service = start_service(redis=redis, lease_seconds=10)
         redis.stop()
-        job = service.admin.submit(command("true"))
         assert "Redis" in service.admin.expect(503, "GET", "/readyz").json()["detail"]
+        assert service.admin.log(service.admin.succeed(shell("echo ran"))) == b"ran\n"
         redis.start()
-        assert service.admin.wait(job)["state"] == "succeeded"
+
+        def delivered_by_celery():
+            job = service.admin.succeed(command("true"))
+            console = until(
+                lambda: (
+                    (text := service.workers[0].log.read_text()).count(f"{job['id']}: attempt") == 2 and text
+                )
+            )
+            return f"{job['id']}: no message came" not in console
+
+        until(delivered_by_celery)
+
+
+def test_a_job_held_up_by_the_blob_store_says_so_keeps_its_log_and_can_be_cancelled(start_service):
+    service = start_service(stop_grace_seconds=0.5)
+    admin = service.admin
+    for name in ("logs", "artifacts"):
+        (service.directory / "blobs" / name).touch()  # where the store needs a folder
+    job = admin.submit(shell("echo out; echo err >&2; echo m > $TRAINSHED_MODEL_DIR/m"))
+    until(lambda: (admin.job(job)["reason"] or {}).get("code") == "waiting_for_store")
+
+    job = admin.wait(admin.cancel(job))
+
+    assert (job["state"], admin.log(job), admin.log(job, "stderr")) == ("cancelled", b"out\n", b"err\n")
+    assert "model/ was not stored" in job["warnings"][0]
 
 
 @pytest.mark.parametrize("part", ["postgres", "s3"])
@@ -97,7 +125,9 @@ def test_a_worker_that_is_told_to_stop_hands_its_job_back_with_a_checkpoint(star
     assert admin.job(job)["state"] == "queued"
     assert [each["state"] for each in admin.get("/v1/workers")["items"]] == ["stopped"]
     assert list((service.data_dir / "work").iterdir()) == []
-    service.add_worker()
+    with admin.http.stream("GET", job["stdout_url"], params={"follow": True}) as follower:
+        service.add_worker()
+        assert follower.read() == b"resumed\n"
 
     job = admin.wait(job)
     assert (job["state"], job["attempt"], admin.artifact(job, "model/state")) == (

@@ -2,6 +2,7 @@ import random
 import sys
 from contextlib import closing
 
+import httpx
 import pytest
 
 from tests.support.user import command, shell
@@ -55,6 +56,15 @@ def test_a_follower_gets_lines_as_they_come_and_the_last_before_the_end(user):
         user.cancel(job)
         assert b"".join(pieces) == b"last"
     assert user.job(job)["state"] == "cancelled"
+
+
+def test_a_follower_is_cut_off_once_the_job_is_made_private(service, user):
+    job = user.submit(shell("for n in $(seq 600); do echo $n; sleep 0.1; done"), visibility="team")
+    with service.admin.new_user().http.stream("GET", job["stdout_url"], params={"follow": True}) as response:
+        user.expect(200, "PATCH", f"/v1/training-jobs/{job['id']}", json={"visibility": "private"})
+        with pytest.raises(httpx.RemoteProtocolError):
+            response.read()
+    user.wait(user.cancel(job))
 
 
 def test_following_a_job_that_never_starts_ends_with_it(user):

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.support.rig import ADMIN, race
@@ -8,6 +10,7 @@ from trainshed.services import (
     artifacts,
     assignments,
     attempts,
+    blobs,
     jobs,
     leases,
     logs,
@@ -15,9 +18,11 @@ from trainshed.services import (
     reconcile,
     scheduling,
 )
+from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
 from trainshed.services.leases import Superseded
-from trainshed.store.broker import Run
+from trainshed.services.metrics import Sample
+from trainshed.trainers.protocol import Progress
 
 
 def let_leases_run_out(rig, *, during_an_outage=False):
@@ -48,7 +53,8 @@ def test_a_claim_can_be_repeated_but_only_by_its_own_worker(rig, backend):
     with pytest.raises(Superseded):
         rig.claim(id, "wrk_another")
     claim = rig.claim(id, worker)
-    assert assignments.claim(backend, claim, worker).cpus == 1
+    leases.take(backend, claim, worker)
+    assert assignments.load(backend, claim).cpus == 1
 
 
 def test_a_heartbeat_renews_the_lease_and_leaves_the_version_alone(rig, backend):
@@ -56,7 +62,7 @@ def test_a_heartbeat_renews_the_lease_and_leaves_the_version_alone(rig, backend)
     id = rig.submit()
     claim, version = rig.claim(id, worker), rig.job(id).version
     rig.sql("UPDATE ranks SET lease_expires_at = now() - interval '1 second'")
-    assert leases.renew(backend, worker, [claim.token]) == {claim.token: False}
+    assert leases.renew(backend, worker, [claim.token]).standing == {claim.token: False}
     assert rig.sql("SELECT lease_expires_at > now() FROM ranks") == [(True,)]
     assert rig.job(id).version == version
 
@@ -65,7 +71,7 @@ def test_a_heartbeat_renews_the_lease_and_leaves_the_version_alone(rig, backend)
     "publish",
     [
         lambda backend, claim: attempts.finish(backend, claim, Ending(Outcome.SUCCEEDED)),
-        lambda backend, claim: attempts.enter_phase(backend, claim, "training", None),
+        lambda backend, claim: attempts.report(backend, claim, attempts.Status("training"), None),
         lambda backend, claim: logs.append(backend, claim, Stream.STDOUT, 0, b"late"),
         lambda backend, claim: metrics.record(backend, claim, [], None),
         lambda backend, claim: artifacts.save_checkpoint(backend, claim, {}),
@@ -121,14 +127,27 @@ def test_a_job_cancelled_before_its_claim_ends_at_once_and_cannot_be_claimed(rig
         rig.claim(id, worker)
 
 
-def test_only_an_unclaimed_rank_is_sent_again(rig, backend):
-    rig.running()
-    worker = rig.join()
-    id = rig.submit()
-    rig.sql("UPDATE ranks SET sent_at = now() - interval '1 minute'")
-    with backend.database.transaction() as tx:
-        reconcile.resend_unclaimed_ranks(tx)
-    assert tx.outbox == [Run(worker, RankId(id, 1, 0))]
+def test_a_heartbeat_finds_a_rank_only_once_its_message_is_overdue(rig, backend):
+    worker = rig.join(cpus=3)
+    claim, overdue, fresh = rig.claim(rig.submit(), worker), rig.submit(), rig.submit()
+    rig.sql("UPDATE ranks SET reserved_at = now() - interval '1 minute'")
+    rig.sql("UPDATE ranks SET reserved_at = now() + interval '1 minute' WHERE job_id = :id", id=fresh)
+    assert leases.renew(backend, worker, [claim.token]).undelivered == [RankId(overdue, 1, 0)]
+
+
+def test_only_the_checkpoint_and_metrics_carry_over_to_the_next_attempt(rig, backend):
+    claim = rig.running()
+    metrics.record(backend, claim, [Sample(1, "loss", 9, 0.5, datetime.now(UTC))], Progress(9))
+    blob = blobs.write(backend, "artifacts", [b"x"], claim.rank)
+    files = {folder: {"file": blob} for folder in Folder}
+    attempts.finish(
+        backend, claim, Ending(Outcome.INTERRUPTED, exit_code=1, result=1, warnings=["old"], files=files)
+    )
+
+    job = rig.job(claim.rank.job_id)
+    assert (job.attempt, job.metrics) == (2, {"loss": 0.5})
+    assert (job.exit_code, job.progress, job.result, job.warnings) == (None, None, None, [])
+    assert rig.sql("SELECT path FROM artifacts") == [("checkpoint/file",)]
 
 
 def test_an_attempt_of_two_ranks_ends_with_the_last_and_blames_the_first_to_fail(rig, backend):
@@ -140,7 +159,7 @@ def test_an_attempt_of_two_ranks_ends_with_the_last_and_blames_the_first_to_fail
 
     attempts.finish(backend, second, Ending(Outcome.FAILED, Reason("cause", "")))
     assert rig.job(id).state == "running"
-    assert leases.renew(backend, worker, [first.token]) == {first.token: True}
+    assert leases.renew(backend, worker, [first.token]).standing == {first.token: True}
 
     attempts.finish(backend, first, Ending(Outcome.FAILED, Reason("effect", "")))
     assert (rig.job(id).state, rig.job(id).reason.code) == ("failed", "cause")

@@ -7,7 +7,7 @@ from trainshed.services import blobs, logs
 
 
 def gather(backend, claim, start, content):
-    blob = blobs.write(backend, blobs.reserve(backend, "logs", by=claim.rank)[0], [content])
+    blob = blobs.write(backend, "logs", [content], claim.rank)
     logs.gather(backend, claim, Stream.STDOUT, start, blob)
 
 
@@ -39,3 +39,9 @@ def test_a_tail_begins_at_a_line_however_far_back_that_is(rig, backend, ending):
     for count in range(1, 8):
         start = logs.start_of_tail(backend, logs.Log(claim.rank, Stream.STDOUT), len(content), count)
         assert content[start:] == b"".join(lines[-count:])
+
+
+def test_a_tail_of_endless_progress_bars_is_cut_at_the_limit(rig, backend):
+    claim, size = rig.running(), logs.MAX_TAIL_BYTES + 100
+    gather(backend, claim, 0, b"\r" * size)
+    assert logs.start_of_tail(backend, logs.Log(claim.rank, Stream.STDOUT), size, 10) == 100

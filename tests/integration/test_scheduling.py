@@ -2,6 +2,7 @@ from tests.support.rig import race
 from trainshed.domain.states import Outcome
 from trainshed.services import attempts, scheduling
 from trainshed.services.attempts import Ending
+from trainshed.store.database import Lock
 
 
 def test_racing_submissions_never_overbook_a_worker(rig):
@@ -37,3 +38,13 @@ def test_a_worker_that_has_gone_quiet_gets_no_work(rig):
     rig.join()
     rig.sql("UPDATE workers SET seen_at = now() - interval '30 seconds'")
     assert rig.job(rig.submit()).state == "queued"
+
+
+def test_a_submission_is_answered_while_a_frozen_process_holds_the_placement_lock(rig, backend):
+    rig.join()
+    with backend.transaction() as frozen:
+        frozen.lock(Lock.PLACEMENT)
+        id = rig.submit()
+        assert rig.job(id).state == "queued"
+    scheduling.place_waiting_jobs(backend)
+    assert rig.job(id).state == "running"

@@ -21,7 +21,7 @@ def sweep_after_the_grace_period(rig):
 
 
 def write(backend, claim, content):
-    return blobs.write(backend, blobs.reserve(backend, "artifacts", by=claim.rank)[0], [content])
+    return blobs.write(backend, "artifacts", [content], claim.rank)
 
 
 def test_a_deleted_datafile_s_blob_goes_only_after_the_grace_period(rig, backend):
@@ -37,7 +37,7 @@ def test_a_deleted_datafile_s_blob_goes_only_after_the_grace_period(rig, backend
 
 
 def test_a_blob_that_was_swept_cannot_be_adopted(rig, backend):
-    blob = blobs.write(backend, blobs.reserve(backend, "datafiles")[0], [b"slow"])
+    blob = blobs.write(backend, "datafiles", [b"slow"])
     sweep_after_the_grace_period(rig)
     with pytest.raises(Unavailable, match="swept"), backend.transaction() as tx:
         blobs.adopt(tx, [blob.key])

@@ -10,7 +10,7 @@ from trainshed.domain.ids import RankId, new_id
 from trainshed.domain.placement import Ability, Resources
 from trainshed.schemas.common import PageQuery
 from trainshed.schemas.jobs import JobRequest
-from trainshed.services import assignments, submission, tokens, training_jobs, workers
+from trainshed.services import leases, submission, tokens, training_jobs, workers
 from trainshed.services.access import Caller
 from trainshed.services.idempotency import Once
 from trainshed.services.leases import Claim
@@ -53,7 +53,7 @@ class Rig:
 
     def claim(self, job_id, worker_id, rank=0):
         claim = Claim(RankId(job_id, self.job(job_id).attempt, rank))
-        assignments.claim(self.backend, claim, worker_id)
+        leases.take(self.backend, claim, worker_id)
         return claim
 
     def running(self):

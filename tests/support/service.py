@@ -63,6 +63,7 @@ class Service:
             return [each for each in self.admin.get("/v1/workers")["items"] if each["id"] not in known]
 
         [worker.record] = until(joined, 300)
+        until(lambda: f"{worker.record['id']} offers" in worker.log.read_text(errors="replace"))
         return worker
 
     def stop(self):

@@ -304,3 +304,15 @@ def test_a_bomb_is_refused_in_little_memory(refused, build):
         tracemalloc.stop()
     assert failure.code == "archive_too_large"
     assert peak < 2_000_000
+
+
+def test_unpacking_can_be_given_up_between_entries(tmp_path):
+    (tmp_path / "source").write_bytes(tar_of({"first": b"", "second": b""}))
+
+    def give_up_after_the_first():
+        if (tmp_path / "out" / "first").exists():
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        unpack(tmp_path / "source", "code.tar", tmp_path / "out", ROOMY, give_up_after_the_first)
+    assert not (tmp_path / "out" / "second").exists()

@@ -64,3 +64,33 @@ def test_a_command_that_would_grow_past_the_limit_is_refused():
 def test_a_bad_spec_says_why(spec, cause):
     with pytest.raises(ValidationError, match=cause):
         recipe(["p"], {}, **spec)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-r requirements.txt",
+        "six\n-c pins.txt",
+        "-e .",
+        ".",
+        "./lib[gpu]",
+        "requirements.txt",
+        "a-1-py3-none-any.whl",
+        "a @ file:///a",
+    ],
+)
+def test_a_requirement_that_names_a_local_path_is_refused(line):
+    with pytest.raises(ValidationError, match="names a local path"):
+        recipe(["p"], {}, requirements=[line])
+
+
+def test_other_lines_of_a_requirements_file_are_taken():
+    lines = ["", "# see notes.txt", "six>=1 # as in old.txt", "--extra-index-url https://example.com/simple"]
+    lines += ["-e git+https://example.com/a.git#egg=a", "a @ https://example.com/a.whl", "--pre"]
+    assert recipe(["p"], {}, requirements=lines).spec.requirements == lines
+
+
+def test_a_whole_command_line_in_one_item_is_explained():
+    with pytest.raises(InvalidInput, match="make each argument an item"):
+        CommandTrainer().check_solver(recipe(["python src/train.py"], {}))
+    CommandTrainer().check_solver(recipe(["./my train.sh"], {}))

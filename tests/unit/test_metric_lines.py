@@ -40,8 +40,17 @@ def test_what_is_no_number_is_warned_of_rather_than_misread(pair):
     assert pair in reader.warnings[0]
 
 
-def test_the_word_inside_another_line_is_not_a_report():
-    assert MetricLines({}).read("previous metrics: loss=3\n") == []
+@pytest.mark.parametrize(
+    "prefix", ["10%|#   | 1/9 [00:01, 4.5it/s]", "INFO:root:", "12:00 - INFO - ", "[rank 0] "]
+)
+def test_a_progress_bar_or_a_logger_s_prefix_may_come_first(prefix):
+    assert MetricLines({}).read(f"{prefix}metrics: loss=3\n") == [Point("loss", 3)]
+
+
+def test_other_words_may_change_the_meaning_so_they_get_a_warning():
+    reader = MetricLines({})
+    assert reader.read("previous metrics: loss=3\ncomputing metrics: done\neval_metrics: loss=3\n") == []
+    assert reader.warnings == ["Ignored a `metrics:` that follows 'previous'; start the line with it."]
 
 
 def test_an_expression_captures_each_match_and_never_spans_lines():

@@ -4,29 +4,31 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from trainshed.services import artifacts
-from trainshed.services.backend import Backend
+from trainshed.services import artifacts, blobs
 from trainshed.services.blobs import Blob
 from trainshed_worker import job_files, transfer
-from trainshed_worker.control import Control
+from trainshed_worker.context import RankContext
 from trainshed_worker.job_files import Fingerprint, JobFile
-from trainshed_worker.workspace import Workspace
 
 LOOK_EVERY_SECONDS = 1
 QUIET_SECONDS = 0.5
 """A file must go unchanged this long to count as written."""
+_MISSES_BEFORE_WARNING = 3
 
 
 class Checkpoints:
-    def __init__(self, backend: Backend, control: Control, workspace: Workspace) -> None:
-        self._backend, self._control, self._workspace = backend, control, workspace
-        self._folder = workspace.paths().checkpoint
+    def __init__(self, context: RankContext) -> None:
+        self._backend, self._control, self._workspace = context.backend, context.control, context.workspace
+        self._reporter = context.reporter
+        self._folder = context.workspace.paths().checkpoint
         self._saved: dict[str, JobFile] = {}
+        self._misses = 0
         self.select: Callable[[Sequence[str]], Sequence[str]] = list
         self.stored: dict[Fingerprint, Blob] = {}
-        """The saved files, which need no second upload as part of a later checkpoint or of the model."""
+        """Files that need no second upload as part of a later checkpoint or of the model."""
 
     def restore(self, files: Mapping[str, Blob]) -> None:
         for name, blob in files.items():
@@ -35,39 +37,58 @@ class Checkpoints:
             self.stored[self._saved[name].fingerprint] = blob
 
     def current(self) -> dict[str, JobFile]:
-        """The files worth saving now, or none if they are saved already."""
+        """The files worth saving now."""
         files = job_files.list_folder(self._workspace.job, self._folder).files
         finished = sorted(
             name for name in files if not any(part.endswith(".tmp") for part in name.split("/"))
         )
-        chosen = {name: files[name] for name in self.select(finished)}
-        return {} if chosen == self._saved else chosen
+        return {name: files[name] for name in self.select(finished)}
 
     def save_while_running(self) -> None:
-        """Publish the folder as it was at one instant, unless a file is written to while it is copied."""
-        private = self._workspace.private
-        try:
-            if not (files := self.current()):
+        with suppress(FileNotFoundError):  # the program is in the middle of replacing it
+            files = self.current()
+            if not files or files == self._saved:
                 return
-            with tempfile.TemporaryDirectory(dir=private) as snapshot:
-                # Hard links keep these files, however soon the program renames new ones over them.
-                links = {
-                    name: _link(file, Path(snapshot, str(index)))
-                    for index, (name, file) in enumerate(files.items())
-                }
-                if self.current() != files:
-                    return
-                time.sleep(QUIET_SECONDS)
-                if not _unchanged(links):
-                    return
-                uploaded = transfer.upload(self._backend, self._control, private, links, dict(self.stored))
-                if not _unchanged(links):
-                    return
-        except FileNotFoundError:
-            return  # the program is in the middle of replacing it
+            try:
+                self._note_miss(self._publish(files))
+            finally:
+                self._forget_all_but([*files.values(), *self._saved.values()])
+
+    def _publish(self, files: dict[str, JobFile]) -> str | None:
+        """Publish the folder as it was at one instant, or name a file that was written to meanwhile."""
+        private = self._workspace.private
+        with tempfile.TemporaryDirectory(dir=private) as snapshot:
+            # Hard links keep these files, however soon the program renames new ones over them.
+            links = {
+                name: _link(file, Path(snapshot, str(index)))
+                for index, (name, file) in enumerate(files.items())
+            }
+            now = self.current()
+            if changed := next((name for name in files | now if files.get(name) != now.get(name)), None):
+                return changed
+            time.sleep(QUIET_SECONDS)
+            if changed := _first_changed(links):
+                return changed
+            uploaded = transfer.upload(self._backend, self._control, private, links, self.stored)
+            if changed := _first_changed(links):
+                return changed
         artifacts.save_checkpoint(self._backend, self._control.claim, uploaded)
         self._saved = files
-        self.stored = {files[name].fingerprint: blob for name, blob in uploaded.items()}
+        return None
+
+    def _note_miss(self, changed: str | None) -> None:
+        self._misses = self._misses + 1 if changed else 0
+        self._reporter.checkpoint_warning = (
+            f"The checkpoint is not being saved, because checkpoint/{changed} keeps changing. "
+            "Write such files to the output folder."
+            if self._misses >= _MISSES_BEFORE_WARNING
+            else None
+        )
+
+    def _forget_all_but(self, files: Sequence[JobFile]) -> None:
+        """Or the copies that were never published would pile up for as long as the job runs."""
+        stale = self.stored.keys() - {file.fingerprint for file in files}
+        blobs.abandon(self._backend, [self.stored.pop(fingerprint).key for fingerprint in stale])
 
 
 def _link(file: JobFile, target: Path) -> JobFile:
@@ -75,5 +96,7 @@ def _link(file: JobFile, target: Path) -> JobFile:
     return JobFile(target, file.fingerprint)
 
 
-def _unchanged(files: Mapping[str, JobFile]) -> bool:
-    return all(Fingerprint.of(file.path.lstat()) == file.fingerprint for file in files.values())
+def _first_changed(files: Mapping[str, JobFile]) -> str | None:
+    return next(
+        (name for name, file in files.items() if Fingerprint.of(file.path.lstat()) != file.fingerprint), None
+    )

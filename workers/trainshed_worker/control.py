@@ -1,7 +1,9 @@
 """What a running rank hears from outside, and how it waits out an outage."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -30,6 +32,9 @@ class Control:
         self.claimed = False
         self.stop_reason: Reason | None = None
         self.superseded = threading.Event()
+        self.obstacle: Reason | None = None
+        """The outage that the rank is waiting out."""
+        self._held_up_since: float | None = None
 
     def ask_to_stop(self, reason: Reason) -> None:
         self.stop_reason = self.stop_reason or reason
@@ -41,25 +46,31 @@ class Control:
         if self.stop_reason is not None:
             raise Stopped(self.stop_reason)
 
-    def persist(self, action: Callable[[], T]) -> T:
-        """Repeat `action` for as long as Postgres or the blob store is away and the rank is still ours."""
+    def persist(self, action: Callable[[], T], *, grace_seconds: float = math.inf) -> T:
+        """Repeat `action` while Postgres or the blob store is away and the rank is still ours.
+
+        Once the rank is asked to stop, its calls together wait `grace_seconds` more, then raise Stopped.
+        """
         pause = _FIRST_PAUSE_SECONDS
-        while not self.superseded.is_set():
-            try:
-                return action()
-            except Unavailable as error:
-                if pause == _FIRST_PAUSE_SECONDS:
-                    log.warning("%s waits: %s (%s)", self.claim.rank.job_id, error, error.__cause__)
-            self.superseded.wait(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        try:
+            while not self.superseded.is_set():
+                try:
+                    return action()
+                except Unavailable as error:
+                    if self.obstacle is None:
+                        log.warning("%s waits: %s (%s)", self.claim.rank.job_id, error, error.__cause__)
+                    self.obstacle = Reason(
+                        "waiting_for_store", f"{error.message} The job waits and tries again."
+                    )
+                if self.stop_reason is not None:
+                    self._held_up_since = self._held_up_since or time.monotonic()
+                    if time.monotonic() - self._held_up_since >= grace_seconds:
+                        raise Stopped(self.stop_reason)
+                self.superseded.wait(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        finally:
+            self.obstacle = None
         raise Superseded
-
-    def persist_unless_stopped(self, action: Callable[[], T]) -> T:
-        def checked() -> T:
-            self.check()
-            return action()
-
-        return self.persist(checked)
 
 
 class Repeater:

@@ -1,10 +1,11 @@
 """Finds and opens the files that a job wrote, without ever being led outside its directory."""
 
 import os
+import re
 import stat
 from dataclasses import dataclass, field
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from trainshed.domain.errors import JobFailure
 
@@ -15,7 +16,7 @@ _MAX_SKIPPED = 10
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Equal for as long as a file is the same and unchanged."""
+    """Differs once a file has changed, unless that was through mmap or its time was set back."""
 
     inode: int
     size: int
@@ -39,7 +40,7 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
 
 
-def open_inside(boundary: Path, path: Path) -> BinaryIO:
+def open_inside(boundary: Path, path: Path) -> BufferedReader:
     """Follows no link on the way down, so a running job cannot swap one in after `path` was checked."""
     descriptor = os.open(boundary, os.O_RDONLY)
     for part in path.relative_to(boundary).parts:
@@ -65,6 +66,12 @@ def find(boundary: Path, path: Path) -> JobFile | None:
     return JobFile(real, Fingerprint.of(status)) if stat.S_ISREG(status.st_mode) else None
 
 
+def _spelled(path: Path) -> str:
+    """A name that JSON and a URL's path can hold. Other bytes are spelled out, as in `\\x0a`."""
+    name = os.fsencode(path).decode(errors="backslashreplace")
+    return re.sub(r"[\x00-\x1f\x7f]", lambda found: f"\\x{ord(found[0]):02x}", name)
+
+
 def list_folder(boundary: Path, folder: Path) -> Listing:
     listing = Listing()
     top = Path(os.path.realpath(folder))
@@ -74,7 +81,7 @@ def list_folder(boundary: Path, folder: Path) -> Listing:
     folders = [top] if top.is_dir() else []
     while folders:
         for path in folders.pop().iterdir():
-            name = os.fsencode(path.relative_to(top)).decode(errors="backslashreplace")
+            name = _spelled(path.relative_to(top))
             if len(name.encode()) > MAX_PATH_BYTES or len(listing.files) == MAX_FILES:
                 raise JobFailure(
                     "too_many_files",

@@ -63,7 +63,7 @@ def _consume(settings: Settings, id: str, worker: Worker, deaf: threading.Event)
     except Exception:
         log.exception("The Celery consumer failed")
     finally:
-        # A worker that hears no messages must not keep taking jobs. Its supervisor will start a new one.
+        # Without messages every job would start late, so make way for a new worker.
         deaf.set()
         worker.drain()
 

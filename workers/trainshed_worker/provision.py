@@ -63,7 +63,7 @@ def _install(context: RankContext, prefix: Path, requirements: Sequence[str]) ->
     context.reporter.phase = "installing"
     cache = python.package_cache(settings, context.assignment.user_id)
     cache.mkdir(parents=True, exist_ok=True)
-    listing = workspace.inputs / "requirements.txt"
+    listing = workspace.inputs / "requirements-of-the-solver.txt"
     listing.write_text("\n".join(requirements), "utf-8")
     env = environment.basics(settings, workspace)
     output = bytearray()

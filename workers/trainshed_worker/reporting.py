@@ -7,9 +7,10 @@ from pathlib import Path
 
 from trainshed.schemas.logs import Stream
 from trainshed.services import attempts
+from trainshed.services.attempts import Status
 from trainshed.services.backend import Backend
-from trainshed.services.leases import Claim
 from trainshed_worker.console import STDERR, STDOUT, Console
+from trainshed_worker.control import Control
 from trainshed_worker.recording import MetricRecorder
 from trainshed_worker.shipping import LogShipper
 from trainshed_worker.tee import Spool, Tee
@@ -20,11 +21,12 @@ SHIP_EVERY_SECONDS = 0.1
 class Reporter:
     """The program's thread only writes to this. `ship`, on another, does all the waiting."""
 
-    def __init__(self, backend: Backend, claim: Claim, directory: Path, console: Console | None) -> None:
-        self._backend, self._claim = backend, claim
+    def __init__(self, backend: Backend, control: Control, directory: Path, console: Console | None) -> None:
+        self._backend, self._control, claim = backend, control, control.claim
         self.phase = "staging"
+        self.checkpoint_warning: str | None = None
         self._started: float | None = None
-        self._announced: tuple[str, float | None] = (self.phase, None)
+        self._announced: tuple[Status, float | None] = (Status(self.phase), None)
         self.metrics = MetricRecorder(backend, claim)
         self._spools = {stream: Spool(directory / stream) for stream in Stream}
         self._shippers = [LogShipper(backend, claim, stream, spool) for stream, spool in self._spools.items()]
@@ -37,25 +39,35 @@ class Reporter:
     def begin_step(self, phase: str) -> None:
         self.phase, self._started = phase, self._started or time.monotonic()
 
-    def ship(self) -> None:
-        self._announce()
-        self.metrics.ship()
-        for shipper in self._shippers:
-            shipper.ship()
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*self.metrics.warnings, *filter(None, [self.checkpoint_warning]))
 
-    def _announce(self) -> None:
-        phase, started = self.phase, self._started
-        if (phase, started) != self._announced:
-            running_for = timedelta(seconds=time.monotonic() - started) if started else None
-            attempts.enter_phase(self._backend, self._claim, phase, running_for)
-            self._announced = (phase, started)
+    @property
+    def is_log_complete(self) -> bool:
+        return all(shipper.is_caught_up for shipper in self._shippers)
+
+    def ship(self) -> None:
+        self._ship_to_postgres()
+        for shipper in self._shippers:
+            shipper.gather_if_due()
 
     def ship_the_rest(self) -> None:
-        self._announce()
-        while self.metrics.ship():
+        while self._ship_to_postgres():
             pass
         for shipper in self._shippers:
-            shipper.finish()
+            shipper.gather()
+
+    def _ship_to_postgres(self) -> bool:
+        """Comes first, so that it goes on while the blob store is down. Returns whether metrics remain."""
+        status, started = Status(self.phase, self._control.obstacle, self.warnings), self._started
+        if (status, started) != self._announced:
+            running_for = timedelta(seconds=time.monotonic() - started) if started else None
+            attempts.report(self._backend, self._control.claim, status, running_for)
+            self._announced = (status, started)
+        for shipper in self._shippers:
+            shipper.append()
+        return self.metrics.ship()
 
     def excerpt(self) -> str:
         """The last lines, where a failed program usually says why."""

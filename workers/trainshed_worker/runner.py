@@ -9,7 +9,7 @@ from pathlib import Path
 from trainshed.domain.errors import JobFailure, TrainshedError
 from trainshed.domain.states import Outcome, Reason
 from trainshed.runtimes.cache import remove_tree
-from trainshed.services import assignments, attempts
+from trainshed.services import assignments, attempts, leases
 from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
 from trainshed.services.backend import Backend
@@ -35,7 +35,7 @@ def run_rank(
     """`directory` is the worker's own, named for its id."""
     claim, rank = control.claim, control.claim.rank
     try:
-        assignment = control.persist(lambda: assignments.claim(backend, claim, directory.name))
+        control.persist(lambda: leases.take(backend, claim, directory.name))
     except Superseded:
         return  # a doubled message, or a job cancelled since it was sent
     control.claimed = True
@@ -44,11 +44,11 @@ def run_rank(
     ending = Ending(Outcome.SUCCEEDED)
     try:
         with _blamed_on(ending):
+            assignment = control.persist(lambda: assignments.load(backend, claim))
             workspace.create()
-            with closing(reporting.Reporter(backend, claim, workspace.private, console)) as reporter:
-                _Run(
-                    RankContext(backend, sandbox, control, assignment, workspace, reporter), ending
-                ).carry_out()
+            with closing(reporting.Reporter(backend, control, workspace.private, console)) as reporter:
+                context = RankContext(backend, sandbox, control, assignment, workspace, reporter)
+                _Run(context, ending).carry_out()
         control.persist(lambda: attempts.finish(backend, claim, ending))
         log.info("%s: attempt %d %s", rank.job_id, rank.attempt, ending.outcome)
     except Superseded:
@@ -61,7 +61,8 @@ class _Run:
     def __init__(self, context: RankContext, ending: Ending) -> None:
         self._context, self._ending = context, ending
         self._control, self._reporter = context.control, context.reporter
-        self._checkpoints = checkpoints.Checkpoints(context.backend, context.control, context.workspace)
+        self._checkpoints = checkpoints.Checkpoints(context)
+        self._grace_seconds = context.backend.settings.stop_grace_seconds
         self._checkpoint_is_whole = False
 
     def carry_out(self) -> None:
@@ -77,8 +78,10 @@ class _Run:
                 self._run(staged.plan)
             self._reporter.phase = "uploading"
             self._collect(staged)
-        self._control.persist(self._reporter.ship_the_rest)
-        self._ending.warnings += self._reporter.metrics.warnings
+        with _blamed_on(self._ending):
+            self._control.persist(self._reporter.ship_the_rest, grace_seconds=self._grace_seconds)
+        self._ending.log_complete = self._reporter.is_log_complete
+        self._ending.warnings += self._reporter.warnings
 
     def _run(self, plan: Plan) -> None:
         context, reporter = self._context, self._reporter
@@ -92,7 +95,7 @@ class _Run:
                 raise Superseded
             return self._control.stop_reason is not None or plan.reader.failure is not None
 
-        policy = StopPolicy(stop_wanted, plan.stop_signal, context.backend.settings.stop_grace_seconds)
+        policy = StopPolicy(stop_wanted, plan.stop_signal, self._grace_seconds)
         with Repeater(self._control, self._checkpoints.save_while_running, checkpoints.LOOK_EVERY_SECONDS):
             for step, command in zip(plan.steps, commands, strict=True):
                 self._control.check()
@@ -124,6 +127,7 @@ class _Run:
         with _blamed_on(ending):
             if self._checkpoint_is_whole and (checkpoint := self._checkpoints.current()):
                 self._upload(Folder.CHECKPOINT, checkpoint)
+                self._reporter.checkpoint_warning = None
         if ending.outcome is Outcome.SUCCEEDED:
             model = collection.find_model(workspace, staged)
             ending.warnings += model.warnings
@@ -131,10 +135,16 @@ class _Run:
 
     def _upload(self, folder: Folder, files: Mapping[str, JobFile]) -> None:
         backend, boundary = self._context.backend, self._context.workspace.job
-        if files:
+        if not files:
+            return
+        try:
             self._ending.files[folder] = self._control.persist(
-                lambda: transfer.upload(backend, self._control, boundary, files, self._checkpoints.stored)
+                lambda: transfer.upload(backend, self._control, boundary, files, self._checkpoints.stored),
+                grace_seconds=self._grace_seconds,
             )
+        except Stopped:
+            self._ending.warnings.append(f"{folder} was not stored: the job was stopped during an outage.")
+            raise
 
 
 @contextmanager
@@ -148,7 +158,7 @@ def _blamed_on(ending: Ending) -> Iterator[None]:
         outcome, reason = _explain(error)
         if ending.outcome is Outcome.SUCCEEDED:
             ending.outcome, ending.reason = outcome, reason
-        else:
+        elif outcome is Outcome.FAILED:
             ending.warnings.append(reason.message)
 
 

@@ -24,27 +24,33 @@ class LogShipper:
         self._tail_chunks = 0
         self._began = self._gathered_at = time.monotonic()
 
-    def ship(self) -> None:
+    @property
+    def is_caught_up(self) -> bool:
+        return self._sent == self._spool.size
+
+    def _is_tail_full(self, size: int) -> bool:
+        return size - self._gathered > MAX_TAIL_BYTES or self._tail_chunks >= MAX_TAIL_CHUNKS
+
+    def append(self) -> None:
+        """Send new bytes to the live tail, which needs only Postgres."""
         size = self._spool.size
-        tail_is_full = size - self._gathered > MAX_TAIL_BYTES or self._tail_chunks >= MAX_TAIL_CHUNKS
-        if size > self._sent and not tail_is_full:
+        if size > self._sent and not self._is_tail_full(size):
             logs.append(
                 self._backend, self._claim, self._stream, self._sent, self._spool.read(self._sent, size)
             )
             self._sent, self._tail_chunks = size, self._tail_chunks + 1
+
+    def gather_if_due(self) -> None:
         # The interval grows with the job's age, so that days of trickling output make a hundred blobs or so.
         interval = max(FIRST_GATHER_SECONDS, (self._gathered_at - self._began) / 10)
-        if tail_is_full or time.monotonic() - self._gathered_at > interval:
-            self._gather_up_to(size)
+        if self._is_tail_full(self._spool.size) or time.monotonic() - self._gathered_at > interval:
+            self.gather()
 
-    def finish(self) -> None:
-        self._gather_up_to(self._spool.size)
-
-    def _gather_up_to(self, size: int) -> None:
+    def gather(self) -> None:
+        size = self._spool.size
         while (start := self._gathered) < size:
             stop = min(size, start + MAX_BLOB_BYTES)
-            [key] = blobs.reserve(self._backend, "logs", by=self._claim.rank)
-            blob = blobs.write(self._backend, key, [self._spool.read(start, stop)])
+            blob = blobs.write(self._backend, "logs", [self._spool.read(start, stop)], self._claim.rank)
             logs.gather(self._backend, self._claim, self._stream, start, blob)
             self._gathered, self._sent, self._tail_chunks = stop, max(self._sent, stop), 0
             self._gathered_at = time.monotonic()

@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -65,11 +66,12 @@ def _stage_training(context: RankContext, work: Training) -> Staged:
         ingredients.trainer.check_job(recipe)
         return ingredients.trainer.plan(recipe, paths, sorted(assignment.checkpoint))
 
-    plan = context.control.persist_unless_stopped(make_plan)
-    warnings: Sequence[str] = ()
+    plan = context.control.persist(make_plan, grace_seconds=0)
+    warnings = []
     if plan.code_datafile_id is not None:
         code = ingredients.datafiles[plan.code_datafile_id]
         warnings = _unpack(context, code, paths.code, _limits(context.backend.settings))
+        warnings += _wrapper_warning(paths.code, plan)
     variables = environment.for_training(
         context.control.claim.rank,
         assignment.nodes,
@@ -81,6 +83,20 @@ def _stage_training(context: RankContext, work: Training) -> Staged:
     )
     plan = replace(plan, env={**variables, **plan.env}, readable=[paths.data, *plan.readable])
     return Staged(plan, paths.output / "result.json", MAX_RESULT_BYTES, warnings)
+
+
+def _wrapper_warning(code: Path, plan: Plan) -> list[str]:
+    """A download from a code host has one top folder. That stays, since it may be the package to run."""
+    top = list(islice(code.iterdir(), 2))
+    if len(top) != 1 or not top[0].is_dir():
+        return []
+    inside = {path.name for path in top[0].iterdir()}
+    missed = [
+        each for step in plan.steps for each in step.argv if each.removeprefix("./") in inside - {top[0].name}
+    ]
+    return [
+        f"All the code is in the folder {top[0].name}/, so {each} is not at its top." for each in missed[:1]
+    ]
 
 
 def _dataset(context: RankContext, splits: Mapping[str, Blob]) -> Path:
@@ -101,7 +117,7 @@ def _unpack(context: RankContext, file: NamedBlob, destination: Path, limits: ar
     source = transfer.download(
         context.backend, context.control, file.blob, context.workspace.private / "download"
     )
-    warnings = archives.unpack(source, file.name, destination, limits)
+    warnings = archives.unpack(source, file.name, destination, limits, context.control.check)
     source.unlink(missing_ok=True)
     return warnings
 

@@ -31,7 +31,7 @@ def download(backend: Backend, control: Control, blob: Blob, target: Path) -> Pa
                     digest.update(piece)
                     file.write(piece)
 
-        control.persist_unless_stopped(fetch_the_rest)
+        control.persist(fetch_the_rest, grace_seconds=0)
     if digest.hexdigest() != blob.sha256:
         raise JobFailure("blob_corrupt", f"The stored blob {blob.key} no longer matches its SHA-256.")
     return target
@@ -45,7 +45,6 @@ def upload(
     stored: dict[Fingerprint, Blob],
 ) -> dict[str, Blob]:
     """Return a blob for each name. Files in `stored` are not sent again, and those sent are added to it."""
-    unsent = {file.fingerprint: file for file in files.values() if file.fingerprint not in stored}
 
     def pieces(file: JobFile) -> Iterator[bytes]:
         with open_inside(boundary, file.path) as source:
@@ -54,11 +53,17 @@ def upload(
                     raise Superseded
                 yield piece
 
-    def send(file: JobFile, key: str) -> None:
-        stored[file.fingerprint] = blobs.write(backend, key, pieces(file))
+    def is_stored(file: JobFile) -> bool:
+        # A fingerprint can miss a change, so it only says which blob is worth comparing.
+        if (blob := stored.get(file.fingerprint)) is None:
+            return False
+        with open_inside(boundary, file.path) as source:
+            return hashlib.file_digest(source, "sha256").hexdigest() == blob.sha256
 
-    if unsent:
-        keys = blobs.reserve(backend, "artifacts", len(unsent), by=control.claim.rank)
-        with ThreadPoolExecutor(_PARALLEL_UPLOADS) as pool:
-            list(pool.map(send, unsent.values(), keys))
+    def send(file: JobFile) -> None:
+        if not is_stored(file):
+            stored[file.fingerprint] = blobs.write(backend, "artifacts", pieces(file), control.claim.rank)
+
+    with ThreadPoolExecutor(_PARALLEL_UPLOADS) as pool:
+        list(pool.map(send, {file.fingerprint: file for file in files.values()}.values()))
     return {name: stored[file.fingerprint] for name, file in files.items()}

@@ -73,23 +73,31 @@ class Worker:
                         return
                 self._heartbeat(ranks)
                 reachable = True
-            except Unavailable as error:
+            except Exception as error:  # whatever it is, the jobs must not die of it
                 if draining and not ranks:
                     return
                 if reachable:
-                    log.warning("No heartbeat; jobs go on meanwhile: %s (%s)", error, error.__cause__)
+                    log.warning(
+                        "No heartbeat; jobs go on meanwhile: %s (%s)",
+                        error,
+                        error.__cause__,
+                        exc_info=not isinstance(error, Unavailable),
+                    )
                 reachable = False
             self._wake.wait(self._backend.settings.heartbeat_seconds)
 
     def _heartbeat(self, ranks: list[Control]) -> None:
         # Noted first: a rank that is claimed only after Postgres has answered is not missing from the answer.
         claimed = {control for control in ranks if control.claimed}
-        standing = leases.renew(self._backend, self._profile.id, [control.claim.token for control in ranks])
+        renewal = leases.renew(self._backend, self._profile.id, [control.claim.token for control in ranks])
         for control in ranks:
-            if standing.get(control.claim.token):
+            if renewal.standing.get(control.claim.token):
                 control.ask_to_stop(_STOP_REQUESTED)
-            elif control in claimed and control.claim.token not in standing:
+            elif control in claimed and control.claim.token not in renewal.standing:
                 control.superseded.set()
+        for rank in set(renewal.undelivered) - {control.claim.rank for control in ranks}:
+            log.info("%s: no message came, so the heartbeat starts it", rank.job_id)
+            threading.Thread(target=self.run, args=(rank,), name=rank.job_id).start()
         if not workers.report_alive(self._backend, self._profile.id):
             workers.join(self._backend, self._profile)
         with suppress(OSError):  # for health checks; a full disk must not stop the heartbeat

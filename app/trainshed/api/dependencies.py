@@ -46,12 +46,17 @@ TheBackend = Annotated[Backend, Depends(_backend)]
 TheWakeups = Annotated[Wakeups, Depends(_wakeups)]
 
 
-def _caller(
-    backend: TheBackend, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> Caller:
+async def _token(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
     if credentials is None:
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.")
-    return tokens.authenticate(backend, credentials.credentials)
+    return credentials.credentials
+
+
+TheToken = Annotated[str, Depends(_token)]
+
+
+def _caller(backend: TheBackend, token: TheToken) -> Caller:
+    return tokens.authenticate(backend, token)
 
 
 TheCaller = Annotated[Caller, Depends(_caller)]

@@ -1,25 +1,29 @@
 """Streamed responses: whole or by Range, and a model's files as one archive."""
 
 import itertools
+import logging
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import partial
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import Header, Response
 from fastapi.responses import StreamingResponse
+from starlette.types import Send
 
 from trainshed.api.problems import problem
+from trainshed.domain.errors import Refusal
 from trainshed.services import blobs
 from trainshed.services.artifacts import ModelFolder
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import NamedBlob
 
+log = logging.getLogger(__name__)
+
 BYTES = "application/octet-stream"
-NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
 
 Range = Annotated[str | None, Header(alias="Range", description="One range of bytes, such as `bytes=100-`.")]
 
@@ -37,12 +41,30 @@ def documented_as(*media_types: str) -> dict[str, Any]:
     return {"response_class": Response, "responses": responses}
 
 
+class Download(StreamingResponse):
+    def __init__(
+        self,
+        pieces: Iterator[bytes] | AsyncIterator[bytes],
+        media_type: str,
+        headers: Mapping[str, str],
+        status: int = 200,
+    ) -> None:
+        super().__init__(pieces, status, {"X-Content-Type-Options": "nosniff", **headers}, media_type)
+
+    async def stream_response(self, send: Send) -> None:
+        """Too late for a problem document. Left unfinished, the connection breaks, and the client knows."""
+        try:
+            await super().stream_response(send)
+        except Refusal as error:
+            log.warning("A download was cut short: %s", error)
+
+
 def stream(
     pieces: Iterator[bytes], media_type: str, headers: Mapping[str, str], status: int = 200
 ) -> Response:
     # Reading before the headers go out turns an outage into a 503 rather than a broken connection.
     first = next(pieces, b"")
-    return StreamingResponse(itertools.chain([first], pieces), status, {**NO_SNIFFING, **headers}, media_type)
+    return Download(itertools.chain([first], pieces), media_type, headers, status)
 
 
 def ranged(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
 from trainshed.domain.errors import Unavailable
@@ -26,44 +27,47 @@ class Wakeups:
     async def listen(self, broker: Broker) -> None:
         while True:
             with suppress(Unavailable):
-                async for job_id in broker.changes():
-                    self._wake(job_id)
+                async for topic in broker.changes():
+                    self._wake(topic)
             await asyncio.sleep(1)
 
     def close(self) -> None:
         """Let long polls answer now, because the process is shutting down."""
         self.closing = True
-        for job_id in self._watchers:
-            self._wake(job_id)
+        for topic in self._watchers:
+            self._wake(topic)
 
-    def _wake(self, job_id: str) -> None:
-        for changed in self._watchers.get(job_id, ()):
+    def _wake(self, topic: str) -> None:
+        for changed in self._watchers.get(topic, ()):
             changed.set()
 
     @contextmanager
-    def watch(self, job_id: str) -> Iterator[asyncio.Event]:
+    def watch(self, *topics: str) -> Iterator[asyncio.Event]:
         """Enter before the first read, so that no change falls between reading and sleeping."""
         changed = asyncio.Event()
-        watchers = self._watchers.setdefault(job_id, set())
-        watchers.add(changed)
+        for topic in topics:
+            self._watchers.setdefault(topic, set()).add(changed)
         try:
             yield changed
         finally:
-            watchers.remove(changed)
-            if not watchers:
-                del self._watchers[job_id]
+            for topic in topics:
+                self._watchers[topic].remove(changed)
+                if not self._watchers[topic]:
+                    del self._watchers[topic]
 
-    async def long_poll(
-        self, job_id: str, read: Callable[[], T], settled: Callable[[T], bool], seconds: float
-    ) -> T:
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + seconds
-        with self.watch(job_id) as changed:
-            while not settled(document := await run_in_threadpool(read)):
-                if self.closing or clock() >= deadline:
-                    break
-                await next_change(changed, deadline - clock())
-        return document
+
+async def long_poll(
+    request: Request, job_id: str, read: Callable[[], T], settled: Callable[[T], bool], seconds: float
+) -> T:
+    wakeups: Wakeups = request.app.state.wakeups
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    with wakeups.watch(job_id) as changed:
+        while not settled(document := await run_in_threadpool(read)):
+            if wakeups.closing or clock() >= deadline or await request.is_disconnected():
+                break
+            await next_change(changed, deadline - clock())
+    return document
 
 
 async def next_change(changed: asyncio.Event, seconds: float = RECHECK_SECONDS) -> None:

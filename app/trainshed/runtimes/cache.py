@@ -1,11 +1,14 @@
 """Directories that are built once, by one process, and then shared."""
 
 import fcntl
+import logging
 import shutil
-import stat
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+log = logging.getLogger(__name__)
 
 
 def ensure_built(
@@ -47,13 +50,12 @@ def try_lock(descriptor: int) -> bool:
 
 
 def remove_tree(directory: Path) -> None:
-    """Remove `directory` if it exists, even where a program has made folders in it read-only."""
-    shutil.rmtree(directory, ignore_errors=True)
-    if not directory.exists():
-        return
-    folders = [directory]
-    while folders:
-        folder = folders.pop()
-        folder.chmod(stat.S_IRWXU)
-        folders += (child for child in folder.iterdir() if child.is_dir() and not child.is_symlink())
-    shutil.rmtree(directory)
+    """Remove `directory` if it exists, whatever a program has left in it."""
+    try:
+        shutil.rmtree(directory)
+    except (OSError, RecursionError):
+        # shutil gives up on read-only folders, and on a thousand nested ones.
+        if directory.exists():
+            subprocess.run(["chmod", "-R", "u+rwX", directory], capture_output=True)
+            if subprocess.run(["rm", "-rf", directory], capture_output=True).returncode:
+                log.warning("%s could not be removed", directory)

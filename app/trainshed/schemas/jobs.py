@@ -6,7 +6,7 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from trainshed.domain.fields import Id, Name, Params, Strict
 from trainshed.domain.states import JobState, Outcome, Reason
 from trainshed.schemas.common import Document, PageQuery, Progress, Resource, ResourceQuery, Visibility
-from trainshed.schemas.solvers import SolverRequest
+from trainshed.schemas.solvers import InlineSolver
 
 Tags = Annotated[list[Name], Field(max_length=100)]
 Priority = Annotated[int, Field(ge=-1000, le=1000)]
@@ -18,7 +18,7 @@ class JobResources(Strict):
 
 class JobRequest(Strict):
     solver_id: Id | None = None
-    solver: SolverRequest | None = None
+    solver: InlineSolver | None = None
     """A solver for this job alone, in place of `solver_id`."""
     dataset_id: Id | None = None
     params: Params = {}
@@ -60,7 +60,7 @@ class TrainingJob(Resource):
     version: int
     """Sent as the ETag. It covers the state and the editable fields, not phase, metrics or progress."""
     solver_id: str
-    solver: SolverRequest | None
+    solver: InlineSolver | None
     """The solver, if the request had it inline."""
     dataset_id: str | None
     params: dict[str, JsonValue]

@@ -5,13 +5,18 @@ from trainshed.schemas.common import Resource, Visibility
 from trainshed.trainers.registry import Spec
 
 
-class SolverRequest(Strict):
+class InlineSolver(Strict):
+    """A solver inside a job's request. It is private, and others see it only as part of the job."""
+
     name: Name | None = None
     spec: Spec
     dataset_id: Id | None = None
     """The dataset of jobs that name none."""
     params: Params = {}
     """Defaults, which a job's params override name by name."""
+
+
+class SolverRequest(InlineSolver):
     visibility: Visibility | None = None
 
 

@@ -1,4 +1,4 @@
-"""What a worker is told when it claims a rank."""
+"""What a worker is told of a rank that it has claimed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -41,10 +41,9 @@ class Assignment:
     checkpoint: Mapping[str, Blob]
 
 
-def claim(backend: Backend, claim: Claim, worker_id: str) -> Assignment:
-    """Raises Superseded unless the rank is reserved for this worker and nobody else has claimed it."""
+def load(backend: Backend, claim: Claim) -> Assignment:
     with backend.transaction() as tx:
-        job = leases.take(backend, tx, claim, worker_id)
+        job, _ = leases.hold(tx, claim)
         used = (
             select(DatafileRow)
             .join(UseRow, UseRow.used_id == DatafileRow.id)

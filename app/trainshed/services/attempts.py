@@ -21,6 +21,13 @@ WORKER_STOPPED = Reason("worker_stopped", "Its worker shut down, so it will run 
 WORKER_LOST = Reason("worker_lost", "Its worker stopped answering, so it will run again.")
 
 
+@dataclass(frozen=True)
+class Status:
+    phase: str
+    obstacle: Reason | None = None
+    warnings: tuple[str, ...] = ()
+
+
 @dataclass
 class Ending:
     """What a worker has to say of a rank that it has finished with."""
@@ -28,16 +35,17 @@ class Ending:
     outcome: Outcome
     reason: Reason | None = None
     exit_code: int | None = None
+    log_complete: bool = True
     result: JsonValue = None
     warnings: list[str] = field(default_factory=list)
     files: dict[Folder, Mapping[str, Blob]] = field(default_factory=dict)
 
 
-def enter_phase(backend: Backend, claim: Claim, phase: str, running_for: timedelta | None) -> None:
+def report(backend: Backend, claim: Claim, status: Status, running_for: timedelta | None) -> None:
     """`running_for` dates the first step's start by the database's clock rather than the worker's."""
     with backend.transaction() as tx:
         job, rank = leases.hold(tx, claim)
-        job.phase = phase
+        job.phase, job.reason, job.warnings = status.phase, status.obstacle, list(status.warnings)
         if running_for is not None and rank.started_at is None:
             rank.started_at = NOW - running_for
 
@@ -49,6 +57,7 @@ def finish(backend: Backend, claim: Claim, ending: Ending) -> None:
         for folder, files in ending.files.items():
             artifacts.replace(backend, tx, job.id, folder, files)
         rank.exit_code = job.exit_code = ending.exit_code
+        rank.log_complete = ending.log_complete
         job.result, job.warnings = ending.result, ending.warnings
         _end(backend, tx, job, [rank], ending.outcome, ending.reason)
     scheduling.after_release(backend, job.kind)
@@ -109,6 +118,8 @@ def _end(
 
 def _close(rank: RankRow, outcome: Outcome) -> None:
     rank.state, rank.outcome, rank.finished_at = RankState.ENDED, outcome, NOW
+    if rank.claim is None:
+        rank.log_complete = True  # nothing ran, so nothing is missing
 
 
 def _stop_claimed_ranks(tx: Transaction, job: JobRow) -> list[RankRow]:

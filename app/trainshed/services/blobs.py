@@ -1,4 +1,4 @@
-"""The life of a blob: reserved, written, adopted by a reference, released, swept."""
+"""The life of a blob: recorded, written, adopted by a reference, released, swept."""
 
 import hashlib
 import secrets
@@ -39,6 +39,8 @@ from trainshed.store.tables import (
 
 _SWEEP_BATCH = 200
 
+BlobFolder = Literal["datafiles", "artifacts", "logs"]
+
 
 @dataclass(frozen=True)
 class Blob:
@@ -62,13 +64,19 @@ class NamedBlob:
 
 
 class Upload:
-    """Writes a reserved blob, and measures it on the way."""
+    """Writes a new blob, and measures it on the way. `by` is the rank that writes it, if any."""
 
-    def __init__(self, backend: Backend, key: str) -> None:
-        self.key = key
+    def __init__(self, backend: Backend, folder: BlobFolder, by: RankId | None = None) -> None:
+        name = secrets.token_hex(16)
+        self.key = f"{folder}/{name[:2]}/{name[2:]}"
+        owner = {"job_id": by.job_id, "attempt": by.attempt} if by else {}
+        with backend.transaction() as tx:
+            tx.connection().execute(
+                insert(BlobRow).values(key=self.key, check_after=_after_grace(backend), **owner)
+            )
         self.size = 0
         self._hash = hashlib.sha256()
-        self._writer = backend.blobs.writer(key)
+        self._writer = backend.blobs.writer(self.key)
 
     def write(self, data: bytes) -> None:
         self.size += len(data)
@@ -83,25 +91,8 @@ class Upload:
         self._writer.abort()
 
 
-def reserve(
-    backend: Backend,
-    folder: Literal["datafiles", "artifacts", "logs"],
-    count: int = 1,
-    *,
-    by: RankId | None = None,
-) -> list[str]:
-    names = (secrets.token_hex(16) for _ in range(count))
-    keys = [f"{folder}/{name[:2]}/{name[2:]}" for name in names]
-    owner = {"job_id": by.job_id, "attempt": by.attempt} if by else {}
-    with backend.transaction() as tx:
-        tx.execute(
-            insert(BlobRow).values(check_after=_after_grace(backend), **owner), [{"key": key} for key in keys]
-        )
-    return keys
-
-
-def write(backend: Backend, key: str, pieces: Iterable[bytes]) -> Blob:
-    upload = Upload(backend, key)
+def write(backend: Backend, folder: BlobFolder, pieces: Iterable[bytes], by: RankId | None = None) -> Blob:
+    upload = Upload(backend, folder, by)
     try:
         for piece in pieces:
             upload.write(piece)
@@ -133,6 +124,14 @@ def release(backend: Backend, tx: Transaction, keys: Collection[str]) -> None:
     """Let the sweeper look at `keys`, one grace period from now, which lets downloads finish."""
     if keys:
         tx.connection().execute(update(BlobRow).where(_among(keys)).values(check_after=_after_grace(backend)))
+
+
+def abandon(backend: Backend, keys: Collection[str]) -> None:
+    """Let the sweeper have those of `keys` that were never adopted, though their attempt still lives."""
+    if keys:
+        unadopted = update(BlobRow).where(_among(keys), BlobRow.job_id.is_not(None))
+        with backend.transaction() as tx:
+            tx.connection().execute(unadopted.values(check_after=NOW, job_id=None, attempt=None))
 
 
 def sweep(backend: Backend) -> bool:

@@ -29,7 +29,7 @@ class DatafileUpload:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._upload = blobs.Upload(backend, blobs.reserve(backend, "datafiles")[0])
+        self._upload = blobs.Upload(backend, "datafiles")
         self._renewed_at = time.monotonic()
 
     def write(self, data: bytes) -> None:

@@ -11,12 +11,12 @@ from pydantic import BaseModel
 from sqlalchemy import delete, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
-from trainshed.domain.errors import InvalidInput
+from trainshed.domain.errors import InvalidInput, Unauthenticated
 from trainshed.schemas.common import Document
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
-from trainshed.store.tables import NOW, IdempotencyRow
+from trainshed.store.tables import NOW, IdempotencyRow, UserRow
 
 LIFETIME = timedelta(hours=24)
 
@@ -53,6 +53,7 @@ class Once:
             check()
             try:
                 with backend.transaction() as tx:
+                    self._hold_user(tx)
                     record = self._take_key(tx, fingerprint)
                     created = insert_rows(tx)
                     if record is not None:
@@ -61,6 +62,11 @@ class Once:
                 continue
             return created
         return document.model_validate_json(first)
+
+    def _hold_user(self, tx: Transaction) -> None:
+        user = select(UserRow.id).where(UserRow.id == self.caller.user_id)
+        if tx.scalar(user.with_for_update(read=True, key_share=True)) is None:
+            raise Unauthenticated("This token's user has been deleted.")
 
     def _first_result(self, backend: Backend, fingerprint: str) -> str | None:
         if self.key is None:

@@ -1,8 +1,9 @@
 """A rank's lease: claimed once, renewed by heartbeats, and checked before anything is published."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from sqlalchemy import or_, select, update
 
@@ -11,6 +12,8 @@ from trainshed.domain.states import RankState
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
 from trainshed.store.tables import IS_LIVE, NOW, AttemptRow, JobRow, RankRow
+
+DELIVERY_TIME = timedelta(seconds=1)
 
 
 class Superseded(Exception):
@@ -25,14 +28,23 @@ class Claim:
     token: str = field(default_factory=lambda: secrets.token_hex(16))
 
 
-def take(backend: Backend, tx: Transaction, claim: Claim, worker_id: str) -> JobRow:
-    job, rank = _lock(tx, claim.rank)
-    if rank.worker_id != worker_id or rank.claim not in (None, claim.token):
-        raise Superseded
-    rank.state, rank.claim = RankState.CLAIMED, claim.token
-    rank.claimed_at, rank.lease_expires_at = NOW, NOW + backend.lease
-    job.phase = "staging"
-    return job
+@dataclass(frozen=True)
+class Renewal:
+    standing: Mapping[str, bool]
+    """The tokens of the claims that still stand, each with whether its program should stop."""
+    undelivered: Sequence[RankId]
+    """Reserved for this worker a while ago and still unclaimed, so their messages must be lost."""
+
+
+def take(backend: Backend, claim: Claim, worker_id: str) -> None:
+    """Raises Superseded unless the rank is reserved for this worker and nobody else has claimed it."""
+    with backend.transaction() as tx:
+        job, rank = _lock(tx, claim.rank)
+        if rank.worker_id != worker_id or rank.claim not in (None, claim.token):
+            raise Superseded
+        rank.state, rank.claim = RankState.CLAIMED, claim.token
+        rank.claimed_at, rank.lease_expires_at = NOW, NOW + backend.lease
+        job.phase = "staging"
 
 
 def hold(tx: Transaction, claim: Claim) -> tuple[JobRow, RankRow]:
@@ -58,14 +70,12 @@ def lock_job(tx: Transaction, id: str) -> JobRow | None:
     return tx.get(JobRow, id, with_for_update={"key_share": True}, populate_existing=True)
 
 
-def renew(backend: Backend, worker_id: str, tokens: Collection[str]) -> dict[str, bool]:
-    """Renew these claims, and return those that still stand, each with whether its program should stop.
-
-    Ranks not yet claimed are renewed too: their worker lives, and only the message is late.
-    """
+def renew(backend: Backend, worker_id: str, tokens: Collection[str]) -> Renewal:
+    """Renew these claims, and the worker's ranks that it has yet to claim."""
     mine = (RankRow.worker_id == worker_id) & or_(RankRow.claim.is_(None), RankRow.claim.in_(tokens))
-    standing = (
-        select(RankRow.claim, JobRow.cancel_requested | AttemptRow.outcome.is_not(None))
+    should_stop = JobRow.cancel_requested | AttemptRow.outcome.is_not(None)
+    ranks = (
+        select(RankRow, should_stop, RankRow.reserved_at < NOW - DELIVERY_TIME)
         .join(JobRow, JobRow.id == RankRow.job_id)
         .join(AttemptRow, (AttemptRow.job_id == RankRow.job_id) & (AttemptRow.number == RankRow.attempt))
         .where(IS_LIVE, mine)
@@ -74,4 +84,10 @@ def renew(backend: Backend, worker_id: str, tokens: Collection[str]) -> dict[str
         tx.connection().execute(
             update(RankRow).where(IS_LIVE, mine).values(lease_expires_at=NOW + backend.lease)
         )
-        return {token: stop for token, stop in tx.execute(standing) if token is not None}
+        found = tx.execute(ranks).all()
+    return Renewal(
+        standing={rank.claim: stop for rank, stop, _ in found if rank.claim},
+        undelivered=[
+            RankId(rank.job_id, rank.attempt, rank.rank) for rank, _, late in found if late and not rank.claim
+        ],
+    )

@@ -20,14 +20,19 @@ from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow, LogChunkRow, RankRow
 
+MAX_TAIL_BYTES = 8 * 1024 * 1024
 _CHUNKS_A_QUERY = 256
-_TAIL_WINDOW_BYTES = 256 * 1024
+_FIRST_WINDOW_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
 class Log:
     rank: RankId
     stream: Stream
+
+    @property
+    def topic(self) -> str:
+        return f"{self.rank.job_id}/{self.stream}"
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ def gather(backend: Backend, claim: Claim, stream: Stream, start: int, blob: Blo
 def _insert(tx: Transaction, log: Log, start: int, size: int, **content: str | bytes) -> None:
     chunk = {**vars(log.rank), "stream": log.stream, "start": start, "stop": start + size, **content}
     tx.connection().execute(insert(LogChunkRow).values(chunk).on_conflict_do_nothing())
-    tx.outbox.append(Changed(log.rank.job_id))
+    tx.outbox.append(Changed(log.topic))
 
 
 def locate(
@@ -66,9 +71,9 @@ def locate(
     with backend.transaction() as tx:
         job = access.readable(tx, caller, TABLES[kind], job_id)
     latest = max(job.attempt, 1)
-    attempt = query.attempt or latest
-    # A queued job's next attempt can be followed before it begins.
-    if attempt > max(latest, job.attempt + (job.state is JobState.QUEUED)):
+    upcoming = job.attempt + 1 if job.state is JobState.QUEUED else latest
+    attempt = query.attempt or (upcoming if query.follow else latest)
+    if attempt > upcoming:
         raise NotFound(f"There is no attempt {attempt}; the latest is {latest}.")
     if query.rank >= job.nodes:
         raise NotFound(f"There is no rank {query.rank}; the last is {job.nodes - 1}.")
@@ -108,17 +113,18 @@ def read(backend: Backend, log: Log, start: int, stop: int) -> Generator[bytes]:
 
 
 def start_of_tail(backend: Backend, log: Log, size: int, lines: int) -> int:
-    """The offset at which the last `lines` lines begin."""
+    """The offset at which the last `lines` lines begin, but at most MAX_TAIL_BYTES before the end."""
     if lines == 0:
         return size
+    floor, reach = max(0, size - MAX_TAIL_BYTES), _FIRST_WINDOW_BYTES
     stop = size - 1  # a final newline ends the last line; it begins none
-    while stop > 0:
-        start = max(0, stop - _TAIL_WINDOW_BYTES)
+    while stop > floor:
+        start = max(floor, stop - reach)
         window = b"".join(read(backend, log, start, stop))
         if (found := window.count(b"\n")) >= lines:
             return start + len(window.rsplit(b"\n", lines)[0]) + 1
-        lines, stop = lines - found, start
-    return 0
+        lines, stop, reach = lines - found, start, 2 * reach
+    return floor
 
 
 def _of(log: Log) -> ColumnElement[bool]:

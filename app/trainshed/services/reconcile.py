@@ -1,4 +1,4 @@
-"""Chores that make up for lost messages and lost workers. Every API process runs them, one at a time."""
+"""Chores that make up for lost workers and missed placements. Every API process runs them, one at a time."""
 
 import logging
 import threading
@@ -10,17 +10,14 @@ from sqlalchemy import case, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import Unavailable
-from trainshed.domain.ids import RankId
-from trainshed.domain.states import Outcome, RankState, WorkerState
+from trainshed.domain.states import Outcome, WorkerState
 from trainshed.services import attempts, blobs, idempotency, scheduling, workers
 from trainshed.services.backend import Backend
-from trainshed.store.broker import Run
 from trainshed.store.database import Lock, Transaction
-from trainshed.store.tables import IS_LIVE, NOW, RankRow, ReconcilerRow, WorkerRow
+from trainshed.store.tables import NOW, RankRow, ReconcilerRow, WorkerRow
 
 log = logging.getLogger(__name__)
 
-RESEND_AFTER = timedelta(seconds=2)
 FORGET_WORKERS_AFTER = timedelta(days=1)
 
 
@@ -31,7 +28,6 @@ def reconcile(backend: Backend) -> None:
         if has_been_steady_for_a_lease(backend, tx):
             mark_silent_workers_lost(backend, tx)
             expire_leases(backend, tx)
-        resend_unclaimed_ranks(tx)
     scheduling.settle_jobs_waiting_for_inputs(backend)
     scheduling.place_waiting_jobs(backend)
 
@@ -61,15 +57,6 @@ def mark_silent_workers_lost(backend: Backend, tx: Transaction) -> None:
 
 def expire_leases(backend: Backend, tx: Transaction) -> None:
     attempts.end_ranks(backend, tx, RankRow.lease_expires_at < NOW, Outcome.LOST, attempts.WORKER_LOST)
-
-
-def resend_unclaimed_ranks(tx: Transaction) -> None:
-    late = select(RankRow).where(
-        IS_LIVE, RankRow.state == RankState.RESERVED, RankRow.sent_at < NOW - RESEND_AFTER
-    )
-    for rank in tx.scalars(late.with_for_update(skip_locked=True)):
-        rank.sent_at = NOW
-        tx.outbox.append(Run(rank.worker_id, RankId(rank.job_id, rank.attempt, rank.rank)))
 
 
 def tidy(backend: Backend) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, exists, func, select, update
+from sqlalchemy import ColumnElement, exists, func, select, text, update
 from sqlalchemy.orm import aliased
 
 from trainshed.domain import placement
@@ -13,7 +13,8 @@ from trainshed.domain.errors import Unavailable
 from trainshed.domain.ids import RankId
 from trainshed.domain.placement import Ability, Offer, Resources, WaitingJob
 from trainshed.domain.states import Hold, JobKind, JobState, RankState, Reason, WorkerState
-from trainshed.services import transitions
+from trainshed.services import artifacts, transitions
+from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
 from trainshed.store.broker import Run
 from trainshed.store.database import Lock, Transaction
@@ -48,7 +49,7 @@ def place_waiting_jobs(backend: Backend) -> None:
 def _place_once(backend: Backend) -> bool:
     """Return whether another pass may find more to do."""
     with backend.transaction() as tx:
-        tx.lock(Lock.PLACEMENT)
+        _lock_or_give_up(tx)
         windows = [_first_in_line(tx, kind) for kind in JobKind]
         jobs = {job.id: job for window in windows for job in window}
         if not jobs:
@@ -64,6 +65,12 @@ def _place_once(backend: Backend) -> bool:
     return any(
         len(window) == WINDOW and any(job.id not in decisions.waiting for job in window) for window in windows
     )
+
+
+def _lock_or_give_up(tx: Transaction) -> None:
+    """A request runs this in passing, and must not wait for a frozen process to lose the lock."""
+    tx.execute(text("SET LOCAL lock_timeout = '1s'"))
+    tx.lock(Lock.PLACEMENT)
 
 
 def _first_in_line(tx: Transaction, kind: JobKind) -> Sequence[JobRow]:
@@ -104,9 +111,12 @@ def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[s
         JobState.RUNNING,
         attempt=job.attempt + 1,
         phase="starting",
-        exit_code=None,
         started_at=func.coalesce(JobRow.started_at, NOW),
     )
+    if job.attempt > 1:
+        # Only the checkpoint and the metrics carry over from the attempt before.
+        job.exit_code, job.progress, job.result, job.warnings = None, None, None, []
+        artifacts.replace(backend, tx, job.id, Folder.OUTPUT, {})
     tx.add(AttemptRow(job_id=job.id, number=job.attempt))
     tx.flush()
     for number, worker in enumerate(workers):
@@ -142,7 +152,7 @@ def settle_jobs_waiting_for_inputs(backend: Backend) -> None:
     waiting = JobRow.hold == Hold.INPUTS
     feeds = (UseRow.holder_id == JobRow.id) & (UseRow.used_id == source.id)
     with backend.transaction() as tx:
-        tx.lock(Lock.PLACEMENT)
+        _lock_or_give_up(tx)
         doomed = select(JobRow, source).where(
             waiting, feeds, source.state.in_([JobState.FAILED, JobState.CANCELLED])
         )

@@ -8,8 +8,8 @@ from pydantic import JsonValue
 from trainshed.domain.errors import InvalidInput
 from trainshed.domain.ids import new_id
 from trainshed.domain.states import JobState
-from trainshed.schemas.common import Page, ResourceQuery
-from trainshed.schemas.solvers import Solver, SolverRequest
+from trainshed.schemas.common import Page, ResourceQuery, Visibility
+from trainshed.schemas.solvers import InlineSolver, Solver, SolverRequest
 from trainshed.services import access, datafiles, datasets, pages, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
@@ -49,12 +49,14 @@ def find_inputs(
     return Inputs(files, dataset)
 
 
-def add(backend: Backend, tx: Transaction, caller: Caller, request: SolverRequest) -> SolverRow:
+def add(
+    backend: Backend, tx: Transaction, caller: Caller, request: InlineSolver, visibility: Visibility | None
+) -> SolverRow:
     """Store a solver that has been checked."""
     row = SolverRow(
         id=new_id("sol"),
         **request.model_dump(mode="json", exclude={"visibility"}),
-        **access.ownership(backend, caller, request.visibility),
+        **access.ownership(backend, caller, visibility),
     )
     uses.record(tx, row, find_inputs(tx, caller, request.spec, request.dataset_id).rows)
     tx.add(row)
@@ -69,9 +71,10 @@ def create(backend: Backend, once: Once, request: SolverRequest) -> Solver:
         ingredients = inputs.ingredients(request.spec, request.params)
         ingredients.trainer.check_solver(ingredients.recipe(backend))
 
-    return once.create(
-        backend, request, Solver, lambda tx: Solver.from_row(add(backend, tx, once.caller, request)), check
-    )
+    def insert_rows(tx: Transaction) -> Solver:
+        return Solver.from_row(add(backend, tx, once.caller, request, request.visibility))
+
+    return once.create(backend, request, Solver, insert_rows, check)
 
 
 def get(backend: Backend, caller: Caller, id: str) -> Solver:

@@ -9,8 +9,9 @@ from trainshed.domain.errors import InvalidInput
 from trainshed.domain.ids import new_id
 from trainshed.domain.placement import Ability
 from trainshed.domain.states import JobState
+from trainshed.schemas.common import Visibility
 from trainshed.schemas.jobs import JobRequest, TrainingJob
-from trainshed.schemas.solvers import Solver, SolverRequest
+from trainshed.schemas.solvers import InlineSolver, Solver
 from trainshed.services import access, scheduling, solvers, training_jobs, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
@@ -19,6 +20,8 @@ from trainshed.store.database import Transaction
 from trainshed.store.tables import SolverRow, TrainingJobRow
 from trainshed.trainers.registry import TRAINERS, Spec
 
+MAX_PARAMS = 500
+"""Each is a variable, and bubblewrap takes only 9,000 arguments in all."""
 MAX_PARAMS_BYTES = 64 * 1024
 """They reach the job in one variable, which Linux limits to 128 KiB."""
 
@@ -30,7 +33,7 @@ class _Resolved:
     spec: Spec
     params: dict[str, JsonValue]
     inputs: solvers.Inputs
-    solver: SolverRow | SolverRequest
+    solver: SolverRow | InlineSolver
 
 
 def submit(backend: Backend, once: Once, request: JobRequest) -> TrainingJob:
@@ -47,7 +50,7 @@ def submit(backend: Backend, once: Once, request: JobRequest) -> TrainingJob:
 
 def _resolve(tx: Transaction, caller: Caller, request: JobRequest) -> _Resolved:
     solver = request.solver or access.usable(tx, caller, SolverRow, request.solver_id or "", "solver_id")
-    defaults = solver if isinstance(solver, SolverRequest) else Solver.from_row(solver)
+    defaults = solver if isinstance(solver, InlineSolver) else Solver.from_row(solver)
     # Another user's solver lends the caller nothing: its datafiles and dataset must be usable too.
     inputs = solvers.find_inputs(
         tx, caller, defaults.spec, request.dataset_id or defaults.dataset_id, "solver.spec"
@@ -58,9 +61,10 @@ def _resolve(tx: Transaction, caller: Caller, request: JobRequest) -> _Resolved:
 def _check(backend: Backend, caller: Caller, request: JobRequest) -> None:
     with backend.transaction() as tx:
         resolved = _resolve(tx, caller, request)
-    if len(json.dumps(resolved.params)) > MAX_PARAMS_BYTES:
+    if len(resolved.params) > MAX_PARAMS or len(json.dumps(resolved.params)) > MAX_PARAMS_BYTES:
         raise InvalidInput(
-            "params", f"come to more than {MAX_PARAMS_BYTES} bytes of JSON; put large values in a datafile"
+            "params",
+            f"a job takes {MAX_PARAMS} params in {MAX_PARAMS_BYTES} bytes of JSON; upload the rest",
         )
     ingredients = resolved.inputs.ingredients(resolved.spec, resolved.params)
     try:
@@ -74,8 +78,8 @@ def _check(backend: Backend, caller: Caller, request: JobRequest) -> None:
 def _enqueue(backend: Backend, tx: Transaction, caller: Caller, request: JobRequest) -> TrainingJob:
     resolved = _resolve(tx, caller, request)
     solver, dataset = resolved.solver, resolved.inputs.dataset
-    if isinstance(solver, SolverRequest):
-        solver = solvers.add(backend, tx, caller, solver)
+    if isinstance(solver, InlineSolver):
+        solver = solvers.add(backend, tx, caller, solver, Visibility.PRIVATE)
     needs = TRAINERS[resolved.spec.trainer].needs - ({Ability.USER_CODE} if caller.admin else set())
     row = TrainingJobRow(
         id=new_id("job"),

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.jobs import HistoryEntry, JobPatch, JobQuery, JobResources, RankRecord, TrainingJob
-from trainshed.schemas.solvers import SolverRequest
+from trainshed.schemas.solvers import InlineSolver
 from trainshed.services import access, jobs, pages, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
@@ -46,7 +46,7 @@ def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -
         jobs.remove(backend, tx, job, versions)
         if job.owns_solver:
             solver = tx.get_one(SolverRow, job.solver_id)
-            if uses.lock_and_find_user(tx, solver) is None:
+            if not uses.lock_and_see_if_used(tx, solver):
                 uses.remove(tx, solver)
 
 
@@ -68,10 +68,10 @@ def history(backend: Backend, caller: Caller, id: str, query: PageQuery) -> Page
 
 
 def documents(tx: Transaction, rows: Sequence[TrainingJobRow]) -> list[TrainingJob]:
-    inline: dict[str | None, SolverRequest] = {}
+    inline: dict[str | None, InlineSolver] = {}
     if solver_ids := {row.solver_id for row in rows if row.owns_solver}:
         for solver in tx.scalars(select(SolverRow).where(SolverRow.id.in_(solver_ids))):
-            inline[solver.id] = SolverRequest.model_validate(solver, from_attributes=True)
+            inline[solver.id] = InlineSolver.model_validate(solver, from_attributes=True)
     labels: dict[str | None, list[str]] = {}
     if dataset_ids := {row.dataset_id for row in rows if row.dataset_id}:
         ready = JobRow.id.in_(dataset_ids) & (JobRow.state == JobState.SUCCEEDED)

@@ -1,6 +1,7 @@
 """Redis, through which Celery delivers work and followers are woken. Losing a message here loses nothing."""
 
 import logging
+import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ CHECK_IN_TASK = "trainshed.check_in"
 _CHANGES_CHANNEL = "trainshed.changes"
 _TIMEOUT_SECONDS = 2
 _QUIET_SECONDS = 15
+_SHUN_FACTOR = 5
 _FAULTS = (redis.RedisError, KombuError, OSError)
 
 
@@ -41,9 +43,9 @@ class CheckIn:
 
 @dataclass(frozen=True)
 class Changed:
-    """Wakes the requests that wait on a job."""
+    """Wakes the requests that wait on this topic: a job's id, or one of its logs."""
 
-    job_id: str
+    topic: str
 
 
 Message = Run | CheckIn | Changed
@@ -95,17 +97,23 @@ class Broker:
             ) from None
         self._celery = celery_app(url, max_retries=0)
         self._reachable = True
+        self._shunned_until = 0.0
 
     def send(self, messages: Sequence[Message]) -> None:
         """Never raises: what does not get through is found again in Postgres."""
+        began = time.monotonic()
+        if began < self._shunned_until:
+            return
         try:
             for message in dict.fromkeys(messages):
                 self._send(message)
                 self._reachable = True
         except _FAULTS as error:
             if self._reachable:
-                log.warning("Redis is not answering; work is delivered once it does: %s", error)
+                log.warning("Redis is not answering; heartbeats deliver work meanwhile: %s", error)
             self._reachable = False
+            # A Redis that hangs rather than refuses must not make every request wait for its timeout.
+            self._shunned_until = time.monotonic() + _SHUN_FACTOR * (time.monotonic() - began)
 
     def _send(self, message: Message) -> None:
         match message:
@@ -114,11 +122,11 @@ class Broker:
                 self._celery.send_task(RUN_TASK, arguments, queue=queue_name(worker_id), ignore_result=True)
             case CheckIn(worker_id):
                 self._celery.send_task(CHECK_IN_TASK, queue=queue_name(worker_id), ignore_result=True)
-            case Changed(job_id):
-                self._redis.publish(_CHANGES_CHANNEL, job_id)
+            case Changed(topic):
+                self._redis.publish(_CHANGES_CHANNEL, topic)
 
     async def changes(self) -> AsyncIterator[str]:
-        """Yield the id of each job that changes, until Redis goes away."""
+        """Yield each topic that changes, until Redis goes away."""
         client = redis.asyncio.Redis.from_url(
             self._url, socket_connect_timeout=_TIMEOUT_SECONDS, health_check_interval=_QUIET_SECONDS
         )

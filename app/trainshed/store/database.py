@@ -65,6 +65,13 @@ class Database:
             with Transaction(self.engine) as transaction, transaction.begin():
                 yield transaction
         except (exc.DBAPIError, exc.TimeoutError) as error:
-            if isinstance(error, exc.OperationalError | exc.TimeoutError) or error.connection_invalidated:
-                raise Unavailable("Postgres is not answering. Try again shortly.") from error
+            if _is_outage(error):
+                raise Unavailable("Postgres cannot be used just now. Try again shortly.") from error
             raise
+
+
+def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:
+    if isinstance(error, exc.OperationalError | exc.TimeoutError):
+        return True
+    # A server is read-only in the middle of a failover, or when its host has run out of disk.
+    return error.connection_invalidated or isinstance(error.orig, psycopg.errors.ReadOnlySqlTransaction)

@@ -62,7 +62,6 @@ class Listed(Base):
     """A row that has an id in the API. Lists are ordered by `seq`."""
 
     __abstract__ = True
-    noun: ClassVar[str]
 
     id: Mapped[str] = mapped_column(primary_key=True, sort_order=-2)
     seq: Mapped[int] = mapped_column(BigInteger, Identity(), unique=True, sort_order=-2)
@@ -71,6 +70,7 @@ class Listed(Base):
 
 class Owned(Listed):
     __abstract__ = True
+    noun: ClassVar[str]
 
     user_id: Mapped[str] = mapped_column(ForeignKey("users.id"), sort_order=-1)
     name: Mapped[str | None] = mapped_column(sort_order=-1)
@@ -99,7 +99,6 @@ def reason_columns(reason: Reason | None) -> dict[str, str | None]:
 
 class UserRow(Listed):
     __tablename__ = "users"
-    noun = "user"
 
     username: Mapped[str] = mapped_column(unique=True)
     admin: Mapped[bool]
@@ -107,7 +106,6 @@ class UserRow(Listed):
 
 class TokenRow(Listed):
     __tablename__ = "tokens"
-    noun = "token"
 
     user_id: Mapped[str] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"), index=True)
     name: Mapped[str]
@@ -281,21 +279,17 @@ class RankRow(PartOfJob, Base):
     state: Mapped[RankState]
     claim: Mapped[str | None]
     lease_expires_at: Mapped[datetime]
-    sent_at: Mapped[datetime] = mapped_column(server_default=NOW)
+    reserved_at: Mapped[datetime] = mapped_column(server_default=NOW)
     claimed_at: Mapped[datetime | None]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
     outcome: Mapped[Outcome | None]
     exit_code: Mapped[int | None]
-
-    @property
-    def log_complete(self) -> bool:
-        return self.outcome not in (None, Outcome.LOST)
+    log_complete: Mapped[bool] = mapped_column(default=False)
 
 
 class WorkerRow(Listed):
     __tablename__ = "workers"
-    noun = "worker"
 
     state: Mapped[WorkerState]
     host: Mapped[str]

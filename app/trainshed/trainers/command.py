@@ -17,6 +17,11 @@ from trainshed.trainers.protocol import JobPaths, Plan, PythonRuntime, Recipe, S
 MAX_COMMAND_BYTES = 100_000
 
 _PLACEHOLDER = re.compile(r"\{\{ *([^\W\d][\w.-]*) *\}\}")
+_LOCAL_REQUIREMENT = re.compile(
+    r"""^(?!\#) (?: (?!.*://) (?: -[rce] | --(?:requirement|constraint|editable) | [./~] | \S+\.(?:txt|whl)$ )
+                 | .*file:// )""",
+    re.VERBOSE,
+)
 
 
 def _not_reserved(name: str) -> str:
@@ -25,18 +30,28 @@ def _not_reserved(name: str) -> str:
     return name
 
 
+def _names_no_local_file(lines: str) -> str:
+    for line in lines.splitlines():
+        if _LOCAL_REQUIREMENT.search(line.partition(" #")[0].strip()):
+            raise ValueError(
+                f"{line!r} names a local path, which the install cannot see; list the packages themselves"
+            )
+    return lines
+
+
+Requirement = Annotated[Text, AfterValidator(_names_no_local_file)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_reserved)]
 
 
 class CommandSpec(Strict):
     trainer: Literal["command"]
-    command: list[Text] = Field(min_length=1)
+    command: list[Text] = Field(min_length=1, max_length=2000)
     """The program and its arguments, which no shell reads. `{{name}}` stands for a param."""
     code_datafile_id: Id | None = None
     """An archive or single file, which becomes the working directory."""
-    requirements: list[Text] = Field(default=[], max_length=2000)
+    requirements: list[Requirement] = Field(default=[], max_length=2000)
     """Lines as in a requirements file, installed into a cached Python environment."""
-    env: dict[VariableName, Text] = {}
+    env: dict[VariableName, Text] = Field(default={}, max_length=500)
     metrics: dict[MetricName, MetricRegex] = Field(default={}, max_length=100)
     """For each metric, an RE2 expression whose one group captures its value in a line of output."""
     params_as_flags: bool = False
@@ -51,7 +66,12 @@ class CommandTrainer:
         return {"code_datafile_id": spec.code_datafile_id} if spec.code_datafile_id else {}
 
     def check_solver(self, recipe: Recipe[CommandSpec]) -> None:
-        if not recipe.spec.command[0].strip():
+        program = recipe.spec.command[0]
+        if " " in _PLACEHOLDER.sub("", program).strip().partition("/")[0]:
+            raise InvalidInput(
+                "spec.command", 'no shell reads it, so make each argument an item: ["python", "train.py"]'
+            )
+        if not program.strip():
             raise InvalidInput("spec.command", "the first item names the program, and cannot be empty")
         _limit_size("spec.command", recipe.spec.command)
         _limit_size("spec.env", [*recipe.spec.env, *recipe.spec.env.values()])

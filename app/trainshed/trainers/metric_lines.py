@@ -13,7 +13,9 @@ from trainshed.trainers.protocol import OutputReader, Point, Progress
 MAX_NAME_LENGTH = 200
 _MAX_WARNINGS = 5
 
-_LINE = re.compile(r"^[ \t]*metrics:(.*)", re.MULTILINE)
+_LINE = re.compile(r"^(.*?)\bmetrics:(.*)", re.MULTILINE)
+# What may stand before the word: a progress bar, or a logger's prefix. Other words may change its meaning.
+_PREFIX_ENDINGS = ("]", ":", "|", " -")
 _NUMBER = re.compile(
     r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
 )
@@ -52,8 +54,12 @@ class MetricLines(OutputReader):
     def read(self, lines: str) -> Sequence[Point]:
         points: list[Point] = []
         if "metrics:" in lines:
-            for line in _LINE.findall(lines):
-                points += self._read_pairs(line)
+            for before, pairs in _LINE.findall(lines):
+                if not before.strip() or before.rstrip().endswith(_PREFIX_ENDINGS):
+                    points += self._read_pairs(pairs)
+                elif "=" in pairs:
+                    word = before.split()[-1][:80]
+                    self._warn(f"Ignored a `metrics:` that follows {word!r}; start the line with it.")
         if self._patterns:
             points += self._search(lines.encode())
         return points

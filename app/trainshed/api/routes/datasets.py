@@ -1,15 +1,14 @@
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Depends, Query, Request, Response
 
-from trainshed.api import downloads, log_responses
+from trainshed.api import downloads, log_responses, waiting
 from trainshed.api.dependencies import (
     CreateOnce,
     IfMatch,
     PathText,
     TheBackend,
     TheCaller,
-    TheWakeups,
     Wait,
     created,
     tagged,
@@ -18,8 +17,7 @@ from trainshed.api.routing import resource_router
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
-from trainshed.schemas.logs import LogQuery, Stream
-from trainshed.services import datasets, jobs, logs
+from trainshed.services import datasets, jobs
 
 router = resource_router("datasets")
 
@@ -42,13 +40,14 @@ def list_datasets(
 @router.get("/{id}")
 async def get_dataset(
     backend: TheBackend,
-    wakeups: TheWakeups,
     caller: TheCaller,
     id: PathText,
+    request: Request,
     response: Response,
     wait: Wait = 0,
 ) -> Dataset:
-    dataset = await wakeups.long_poll(
+    dataset = await waiting.long_poll(
+        request,
         id,
         lambda: datasets.get(backend, caller, id),
         lambda found: found.state is not Readiness.PENDING,
@@ -73,15 +72,6 @@ def cancel_dataset(
 
 
 @router.get("/{id}/logs/{stream}", **downloads.documented_as(log_responses.TEXT))
-def read_dataset_log(
-    backend: TheBackend,
-    wakeups: TheWakeups,
-    caller: TheCaller,
-    id: PathText,
-    stream: Stream,
-    query: Annotated[LogQuery, Query()],
-    wanted: downloads.Range = None,
-) -> Response:
+def read_dataset_log(request: Annotated[log_responses.LogRequest, Depends()]) -> Response:
     """What its preparation printed."""
-    log = logs.locate(backend, caller, JobKind.PREPARATION, id, stream, query)
-    return log_responses.respond(backend, wakeups, log, query, wanted)
+    return request.respond(JobKind.PREPARATION)

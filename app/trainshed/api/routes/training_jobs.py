@@ -1,15 +1,14 @@
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Depends, Query, Request, Response
 
-from trainshed.api import downloads, log_responses
+from trainshed.api import downloads, log_responses, waiting
 from trainshed.api.dependencies import (
     CreateOnce,
     IfMatch,
     PathText,
     TheBackend,
     TheCaller,
-    TheWakeups,
     Wait,
     created,
     tagged,
@@ -27,8 +26,7 @@ from trainshed.schemas.jobs import (
     MetricQuery,
     TrainingJob,
 )
-from trainshed.schemas.logs import LogQuery, Stream
-from trainshed.services import artifacts, jobs, logs, metrics, submission, training_jobs
+from trainshed.services import artifacts, jobs, metrics, submission, training_jobs
 
 router = resource_router("training-jobs")
 
@@ -51,14 +49,14 @@ def list_jobs(
 @router.get("/{id}")
 async def get_job(
     backend: TheBackend,
-    wakeups: TheWakeups,
     caller: TheCaller,
     id: PathText,
+    request: Request,
     response: Response,
     wait: Wait = 0,
 ) -> TrainingJob:
-    job = await wakeups.long_poll(
-        id, lambda: training_jobs.get(backend, caller, id), lambda found: found.state.is_final, wait
+    job = await waiting.long_poll(
+        request, id, lambda: training_jobs.get(backend, caller, id), lambda found: found.state.is_final, wait
     )
     return tagged(response, job)
 
@@ -91,18 +89,9 @@ def cancel_job(
 
 
 @router.get("/{id}/logs/{stream}", **downloads.documented_as(log_responses.TEXT))
-def read_job_log(
-    backend: TheBackend,
-    wakeups: TheWakeups,
-    caller: TheCaller,
-    id: PathText,
-    stream: Stream,
-    query: Annotated[LogQuery, Query()],
-    wanted: downloads.Range = None,
-) -> Response:
+def read_job_log(request: Annotated[log_responses.LogRequest, Depends()]) -> Response:
     """The exact bytes that the program wrote."""
-    log = logs.locate(backend, caller, JobKind.TRAINING, id, stream, query)
-    return log_responses.respond(backend, wakeups, log, query, wanted)
+    return request.respond(JobKind.TRAINING)
 
 
 @router.get("/{id}/metrics")
