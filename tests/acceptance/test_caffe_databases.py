@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.caffe import NET, needs_caffe, recipe
-from tests.support.caffe_runs import database, files_facts, job_paths, stripes, train
+from tests.support.caffe_runs import database, files_facts, hidden_scores, job_paths, stripes, train
 
 pytestmark = needs_caffe
 
@@ -46,7 +46,18 @@ def test_a_database_of_encoded_images_trains(tmp_path):
 
 def test_a_label_beyond_the_nets_outputs_fails_before_training(tmp_path, databases):
     message = failure(tmp_path, databases["lmdb"], NET.replace("num_output: 3", "num_output: 2"))
-    assert 'has the label 2, but the layer "scores" has 2 outputs' in message
+    assert 'layer "scores" has 2 outputs, but the dataset has labels up to 2' in message
+
+
+def test_a_label_beyond_outputs_that_only_caffe_can_count_fails(tmp_path, databases):
+    assert 'gets 2 scores an example from "scores"' in failure(tmp_path, databases["lmdb"], hidden_scores(2))
+
+
+def test_an_ignored_label_needs_no_output(tmp_path, databases):
+    net = hidden_scores(2).replace('top: "loss"', 'top: "loss" loss_param { ignore_label: 2 }')
+    run = train(recipe(net=net, dataset=files_facts("train")), job_paths(tmp_path, train=databases["lmdb"]))
+    assert run.failure is None
+    assert run.last["loss"] < 0.1
 
 
 def test_a_split_without_a_database_says_which_format_to_use(tmp_path):

@@ -1,8 +1,10 @@
 """Solvers and nets in their published forms, trained over images by the real binary."""
 
+import io
 import subprocess
 
 import pytest
+from PIL import ExifTags, Image
 
 from tests.support.caffe import (
     CLASSIFIER_LAYERS,
@@ -15,7 +17,7 @@ from tests.support.caffe import (
     needs_caffe,
     recipe,
 )
-from tests.support.caffe_runs import job_paths, stripe, stripes, train
+from tests.support.caffe_runs import hidden_scores, job_paths, stripe, stripes, train
 from trainshed.trainers.caffe import layers, legacy
 from trainshed.trainers.caffe.prototxt import Prototxt
 
@@ -77,7 +79,7 @@ def parse(text, message_name):
         (SOLVER, NET),
         (SOLVER + "solver_mode: GPU device_id: 3 solver_type: NESTEROV momentum: 0.5", V1_NET),
         (SOLVER + "snapshot_format: HDF5 snapshot_after_train: false", NET),
-        (SOLVER_WITHOUT_NET + "train_net: 'train.prototxt' test_net: 'test.prototxt'", one_phase_net("list")),
+        (SOLVER_WITHOUT_NET + "train_net: 'net.prototxt' test_net: 'net.prototxt'", one_phase_net("list")),
         (SOLVER_WITHOUT_NET + f"net_param {{ {V1_NET} }}", None),
         (SOLVER_WITHOUT_NET + f"train_net_param {{ {NET} }} test_net_param {{ {NET} }}", None),
     ],
@@ -170,6 +172,67 @@ def test_images_of_every_format_and_size_are_read(tmp_path):
     paths = job_paths(tmp_path, train=stripes(8, mode="RGBA"), test=test)
     run = train(recipe(net=net, dataset=images_facts(shape=(None, None, True))), paths)
     assert run.last["accuracy"] == 1
+
+
+def saved(picture, format, **options):
+    file = io.BytesIO()
+    picture.save(file, format, **options)
+    return file.getvalue()
+
+
+def as_caffe_reads(tmp_path, content):
+    """The grey pixels of the mean of a split that has only this image."""
+    net = NET.replace("scale: 0.004", "mean_file: 'mean'")
+    dataset = images_facts(labels=["a"], shape=(8, 8, False), train=1)
+    paths = job_paths(tmp_path, train={"a/only": content})
+    run = train(recipe(net=net, dataset=dataset, params={"max_iter": 1}), paths)
+    return list(type(parse("", "BlobProto")).FromString(run.model_file("mean.binaryproto")).data)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_an_image_is_turned_as_its_exif_says(tmp_path, format):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    on_its_side = Image.open(io.BytesIO(stripe(0))).transpose(Image.Transpose.ROTATE_90)
+    pixels = as_caffe_reads(tmp_path, saved(on_its_side, format, exif=exif))
+    assert min(pixels[:16]) > 200 > max(pixels[16:])
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"), [("I;16", "TIFF"), ("I;16B", "TIFF"), ("I;16", "PNG"), ("I;16", "PPM")]
+)
+def test_sixteen_bits_are_scaled_to_eight(tmp_path, mode, format):
+    picture = Image.new(mode, (8, 8))
+    picture.putpixel((0, 0), 0x8000)
+    assert as_caffe_reads(tmp_path, saved(picture, format)) == [128] + [0] * 63
+
+
+@pytest.mark.parametrize("mode", ["F", "I"])
+def test_an_image_whose_pixels_have_no_fixed_range_fails_the_job_by_name(tmp_path, mode):
+    paths = job_paths(tmp_path, train=stripes(8) | {"b/deep.tif": stripe(1, mode=mode, format="TIFF")})
+    run = train(recipe(dataset=images_facts(train=25)), paths)
+    assert run.failure.code == "bad_dataset"
+    assert "'train/b/deep.tif' has floating-point, signed or 32-bit pixels" in run.failure.message
+
+
+@pytest.mark.parametrize("how", ["Reshape", "Flatten"])
+def test_too_few_outputs_that_only_caffe_can_count_fail_the_job(tmp_path, how):
+    def run(outputs):
+        paths = job_paths(tmp_path / str(outputs), train=stripes(8), test=stripes(4))
+        return train(recipe(net=hidden_scores(outputs, how), dataset=images_facts()), paths)
+
+    failure, enough = run(2).failure, run(3)
+    assert failure.code == "bad_dataset"
+    assert (
+        '"loss" gets 2 scores an example from "scores", but the dataset has labels up to 2' in failure.message
+    )
+    assert (enough.failure, enough.last["accuracy"]) == (None, 1)
+
+
+def test_the_outputs_of_a_test_net_are_counted_too(paths):
+    solver = SOLVER_WITHOUT_NET + "train_net: 'train.prototxt' test_net: 'test.prototxt'"
+    run = train(recipe(solver, test_net=hidden_scores(2), dataset=images_facts()), paths)
+    assert 'layer "accuracy" gets 2 scores' in run.failure.message
 
 
 @pytest.mark.parametrize(("mode", "channels"), [("L", 1), ("RGB", 3)])

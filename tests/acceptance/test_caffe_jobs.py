@@ -104,7 +104,7 @@ def test_a_job_goes_on_from_its_snapshot_when_its_worker_shuts_down(start_servic
     stopped_at = int(state.rpartition("_")[2].partition(".")[0])
 
     service.add_worker()
-    until(lambda: user.job(job)["progress"]["step"] > stopped_at)
+    until(lambda: (progress := user.job(job)["progress"]) and progress["step"] > stopped_at)
     user.cancel(job)
     assert user.wait(job)["attempt"] == 2
     second_log = user.log(job, "stderr", attempt=2)

@@ -73,19 +73,17 @@ def test_a_cache_hit_does_not_import_the_installer():
     assert output_of(sys.executable, "-c", program) == "False\n"
 
 
-def test_an_operators_own_caffe_supplies_programs_and_schema_without_being_run(tmp_path, unreachable_network):
+def test_an_operators_own_caffe_supplies_the_programs_but_never_the_schema(tmp_path):
     own = tmp_path / "caffe"
     script(own / "bin/caffe")
     descriptor = FileDescriptorProto(name="caffe.proto", package="fork").SerializeToString()
     module = own / "lib/python3.9/site-packages/caffe/proto/caffe_pb2.py"
     module.parent.mkdir(parents=True)
-    module.write_text(
-        f"raise SystemExit\nDESCRIPTOR = pool.AddSerializedFile({descriptor!r})\nx = b'\\x10'\n"
-    )
-    settings = Settings(cache_dir=tmp_path / "cache", caffe_dir=own)
+    module.write_text(f"DESCRIPTOR = pool.AddSerializedFile({descriptor!r})")
+    settings = Settings(caffe_dir=own)
 
     assert caffe.prefix(settings) == own
-    assert caffe.schema(settings) == descriptor
+    assert caffe.schema(settings) == caffe.schema(Settings()) != descriptor
 
 
 def test_a_caffe_dir_without_caffe_is_named(tmp_path):

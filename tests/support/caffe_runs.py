@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
-from tests.support.caffe import caffe_bin
+from tests.support.caffe import CLASSIFIER_LAYERS, DATA_LAYERS, caffe_bin
 from trainshed.domain.datasets import DatasetFacts, DatasetFormat
 from trainshed.trainers.caffe import CaffeTrainer
 from trainshed.trainers.protocol import JobPaths, Plan
@@ -47,6 +47,21 @@ def database(folder, backend, per_label, *options):
     convert = [caffe_bin() / "convert_imageset", "--gray", f"--backend={backend}", *options]
     subprocess.run([*convert, f"{folder}/", folder / "list", folder / "db"], check=True, capture_output=True)
     return {file.name: file.read_bytes() for file in (folder / "db").iterdir()}
+
+
+def hidden_scores(outputs, how="Reshape"):
+    """A classifier whose number of scores does not follow from the text alone."""
+    dense = f'type: "InnerProduct" inner_product_param {{ num_output: {outputs} }}'
+    head = {
+        "Reshape": f"""layer {{ name: "raw" bottom: "data" top: "raw" {dense} }}
+          layer {{ type: "Reshape" bottom: "raw" top: "scores"
+            reshape_param {{ shape {{ dim: [0, -1] }} }} }}""",
+        "Flatten": f"""layer {{ name: "a -> b" type: "Convolution" bottom: "data" top: "raw"
+            convolution_param {{ num_output: {outputs} kernel_size: 8 }} }}
+          layer {{ name: "flat one" type: "Flatten" bottom: "raw" top: "scores" }}
+          layer {{ name: "in place" type: "TanH" bottom: "scores" top: "scores" }}""",
+    }[how]
+    return DATA_LAYERS + head + CLASSIFIER_LAYERS.partition("\n}\n")[2]
 
 
 def files_facts(*splits):

@@ -9,7 +9,7 @@ from tests.support.caffe import CLASSIFIER_LAYERS, DATA_LAYERS, NET, SOLVER, ima
 from trainshed.domain.datasets import DatasetFacts, DatasetFormat
 from trainshed.domain.errors import InvalidInput
 from trainshed.trainers.caffe import CaffeSpec, CaffeTrainer
-from trainshed.trainers.caffe.prototxt import MAX_CHARACTERS
+from trainshed.trainers.caffe.prototxt import MAX_CHARACTERS, MAX_LAYERS
 
 IMAGES = images_facts()
 PYTHON_LAYER = 'layer { name: "mine" type: "Python" python_param { module: "mine" layer: "Mine" } }\n'
@@ -67,6 +67,29 @@ def test_a_layer_is_pointed_at_only_where_its_name_is_unique():
 
 def test_text_past_the_size_limit_is_refused():
     assert "longer than 2,000,000 characters" in refusal(net="#" * (MAX_CHARACTERS + 1))
+
+
+@pytest.mark.parametrize(
+    "net",
+    # The first would not even parse, which shows that the limit comes before that slow step.
+    ["layer { typo } " * (MAX_LAYERS + 1), "layers: [" + "{}, " * MAX_LAYERS + "{}]"],
+    ids=["one by one", "as a list"],
+)
+def test_more_layers_than_the_limit_are_refused(net):
+    assert refusal(net=net) == "spec.net: has 10,001 layers, and the limit is 10,000"
+
+
+def test_a_net_at_the_layer_limit_is_accepted_whatever_its_comments_and_names_hold():
+    relu = "layer { name: 'layer {' type: 'ReLU' bottom: 'scores' top: 'scores' }  # layer {\n"
+    CaffeTrainer().check_job(recipe(net=NET + relu * (MAX_LAYERS - NET.count("layer {")), dataset=IMAGES))
+
+
+@pytest.mark.parametrize("field", ["solver", "net", "test_net"])
+@pytest.mark.parametrize("name", ["s.prototxt", "../my nets/a.pt\n", r"C:\nets\a.prototxt", "df_0a1b2c"])
+def test_a_name_in_place_of_prototxt_is_pointed_to_the_datafile_field(field, name):
+    message = refusal(**{field: name})
+    assert message.startswith(f"spec.{field}: takes the prototxt itself")
+    assert f"`{field}_datafile_id`" in message
 
 
 def test_a_long_line_does_not_make_a_long_message():
@@ -165,6 +188,14 @@ def test_a_net_is_neither_missing_nor_silently_unused():
     assert refusal(test_net=NET).startswith("spec.test_net: would not be used")
 
 
+@pytest.mark.parametrize("train_field", ["net", "train_net"])
+def test_the_training_net_stands_for_the_test_net_only_if_their_paths_are_the_same(train_field):
+    solver = f"{SOLVER_WITHOUT_NET} {train_field}: 'train.prototxt' test_net: 'test.prototxt'"
+    assert refusal(solver).startswith("spec.test_net: is required")
+    CaffeTrainer().check_job(recipe(solver, test_net=NET, dataset=IMAGES))
+    CaffeTrainer().check_job(recipe(solver.replace("test.prototxt", "./train.prototxt"), dataset=IMAGES))
+
+
 def test_a_solver_may_leave_its_dataset_and_some_fields_to_its_jobs():
     incomplete = SOLVER.replace("max_iter: 40", "")
     CaffeTrainer().check_solver(recipe(incomplete))
@@ -213,8 +244,31 @@ def test_a_bad_param_is_refused_by_name(name, value, expected):
 )
 def test_fewer_outputs_than_labels_are_refused(head):
     net = DATA_LAYERS + head + CLASSIFIER_LAYERS.splitlines()[-1]
-    assert 'layer "scores" has 2 outputs, but the dataset has 3 labels' in refusal(net=net)
+    assert 'layer "scores" has 2 outputs, but the dataset has labels up to 2' in refusal(net=net)
     CaffeTrainer().check_job(recipe(net=net, dataset=images_facts(labels=["a", "b"])))
+
+
+def net_with(loss, outputs, options=""):
+    return f"""{DATA_LAYERS}
+      layer {{ type: "InnerProduct" bottom: "data" top: "out"
+        inner_product_param {{ num_output: {outputs} }} }}
+      layer {{ name: "loss" type: "{loss}" bottom: "out" bottom: "label" loss_param {{ {options} }} }}"""
+
+
+def test_a_sigmoid_loss_takes_two_labels_and_no_more():
+    net = net_with("SigmoidCrossEntropyLoss", 1)
+    assert "for the labels 0 and 1, but the dataset has labels up to 2" in refusal(net=net)
+    CaffeTrainer().check_job(recipe(net=net, dataset=images_facts(labels=["a", "b"])))
+
+
+@pytest.mark.parametrize(("loss", "outputs"), [("SoftmaxWithLoss", 2), ("SigmoidCrossEntropyLoss", 1)])
+def test_an_ignored_last_label_needs_no_output(loss, outputs):
+    CaffeTrainer().check_job(recipe(net=net_with(loss, outputs, "ignore_label: 2"), dataset=IMAGES))
+    assert "labels up to 2" in refusal(net=net_with(loss, outputs, "ignore_label: 0"))
+
+
+def test_ignore_label_excuses_nothing_in_a_loss_that_does_not_heed_it():
+    assert "labels up to 2" in refusal(net=net_with("HingeLoss", 2, "ignore_label: 2"))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from trainshed.trainers.caffe.label_check import LabelCheck
 from trainshed.trainers.caffe.output import CaffeReader
 from trainshed.trainers.protocol import Point, Progress
 
@@ -11,7 +12,7 @@ def log(*messages, severity="I"):
 
 
 def reader(retests=False):
-    return CaffeReader(start=0, max_iter=100, main_test=0, retests=retests)
+    return CaffeReader(start=0, max_iter=100, main_test=0, retests=retests, label_check=LabelCheck({}, ()))
 
 
 def test_loss_and_learning_rate_are_read_exactly_with_progress():

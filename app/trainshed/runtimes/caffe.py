@@ -37,11 +37,10 @@ def prefix(settings: Settings) -> Path:
 
 
 def schema(settings: Settings) -> bytes:
-    """`caffe.proto` as a serialized FileDescriptorProto. Nothing is run, so any platform will do."""
-    # An operator's own build may know more layers than the packaged one.
-    if settings.caffe_dir and (module := next(settings.caffe_dir.glob(_GENERATED_MODULE), None)):
-        return _descriptor_in(module)
+    """Caffe 1.0's `caffe.proto` as a serialized FileDescriptorProto. Nothing is run, so any platform will do.
 
+    It is never an operator's own build's, which may have fields for paths that no check here knows.
+    """
     builds = [build for build in _pinned_builds() if build.startswith("caffe=")]
 
     def extract(target: Path) -> None:
@@ -61,6 +60,4 @@ def _descriptor_in(module: Path) -> bytes:
     """The longest bytes literal in protoc's output, which today's protobuf is too new to import."""
     nodes = ast.walk(ast.parse(module.read_bytes()))
     literals = [node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is bytes]
-    if not literals:
-        raise TrainshedError(f"{module} holds no descriptor. Generate it again with protoc 3.12 or later.")
     return max(literals, key=len)

@@ -1,8 +1,11 @@
 """Reads a recipe's texts and params into a solver, its training net and its test nets."""
 
+import posixpath
+import re
 from dataclasses import dataclass
 from typing import Literal
 
+from trainshed.domain.errors import InvalidInput
 from trainshed.trainers.caffe import layers, legacy
 from trainshed.trainers.caffe.net import Net
 from trainshed.trainers.caffe.prototxt import Proto, Prototxt
@@ -11,6 +14,9 @@ from trainshed.trainers.caffe.spec import CaffeSpec
 from trainshed.trainers.protocol import Recipe
 
 MAX_TEST_NETS = 8
+
+# One word, or one line that ends in a file's extension. No prototxt looks like either.
+_FILE_NAME = re.compile(r"""(?:\w+:[\\/])?(?:[^\s:#{<"']+|[^\n:#{<"']+\.[A-Za-z]+)""")
 
 _WholeNet = tuple[Proto, Prototxt]
 
@@ -69,6 +75,14 @@ def _whole_nets(
         raise source.error(
             "names several test_net files, but a spec carries one. Inline them as test_net_param"
         )
+    if net and not test_net and solver.test_net and not train_field.endswith("_param"):
+        train_path, test_path = getattr(solver, train_field), solver.test_net[0]
+        if posixpath.normpath(train_path) != posixpath.normpath(test_path):
+            raise InvalidInput(
+                "spec.test_net",
+                f"is required, because the solver tests with {test_path!r:.100} and trains with another "
+                "file. Send that prototxt as `test_net` or `test_net_datafile_id`",
+            )
 
     def given(whole: _WholeNet | None) -> _WholeNet:
         if whole is None:
@@ -91,14 +105,21 @@ def _net(recipe: Recipe[CaffeSpec], name: Literal["net", "test_net"]) -> _WholeN
 
 
 def _modern(net: Proto, source: Prototxt) -> _WholeNet:
+    source.limit_layers(len(net.layer) + len(net.layers))  # also those written as `layer: [{…}, {…}]`
     legacy.modernize(net, source)
     return net, source
 
 
 def _text(recipe: Recipe[CaffeSpec], name: Literal["solver", "net", "test_net"]) -> Prototxt | None:
-    if (text := getattr(recipe.spec, name)) is not None:
-        return Prototxt(f"spec.{name}", text)
     field = f"{name}_datafile_id"
+    if (text := getattr(recipe.spec, name)) is not None:
+        if _FILE_NAME.fullmatch(text.strip()):
+            raise InvalidInput(
+                f"spec.{name}",
+                f"takes the prototxt itself, not a name. For a file use `{field}`, "
+                "with a datafile's id or, in a job file, a path",
+            )
+        return Prototxt(f"spec.{name}", text)
     if getattr(recipe.spec, field) is not None:
         return Prototxt(f"spec.{field}", recipe.sources.datafile_text(field))
     return None

@@ -2,7 +2,7 @@
 
 from trainshed.domain.datasets import DatasetFacts, DatasetFormat, DatasetSummary, ImageShape
 from trainshed.domain.errors import InvalidInput
-from trainshed.trainers.caffe import layers
+from trainshed.trainers.caffe import classifiers, layers
 from trainshed.trainers.caffe.net import Net
 from trainshed.trainers.caffe.programs.task import MEAN_FILE, Feed, Mean
 from trainshed.trainers.caffe.prototxt import Proto
@@ -42,7 +42,6 @@ def connect(net: Net, name: str, dataset: DatasetFacts | None, split: str) -> tu
         net_file=f"{name}.prototxt",
         split=split,
         source=source,
-        classifiers=list(net.classifiers()),
         any_batch_size=not any(map(layers.depends_on_batch_size, net.message.layer)),
     )
     images = layer.image_data_param
@@ -62,13 +61,10 @@ def _read_images(net: Net, layer: Proto, source: str, summary: DatasetSummary | 
     if shape:
         _settle_size(net, layer, shape)
     if summary:
-        for classifier in net.classifiers():
-            if classifier.outputs < len(summary.labels):
-                raise net.source.error(
-                    f'layer "{classifier.layer}" has {classifier.outputs} outputs, but the dataset has '
-                    f"{len(summary.labels)} labels. Set its num_output to {len(summary.labels)}",
-                    at=("name", classifier.layer),
-                )
+        for classifier in classifiers.find(net.message):
+            if objection := classifier.objection(range(len(summary.labels))):
+                at_fault = classifier if classifier.is_binary else classifier.traced or classifier
+                raise net.source.error(objection, at=("name", at_fault.layer))
 
 
 def _become_image_data(net: Net, layer: Proto, *, is_color: bool) -> None:

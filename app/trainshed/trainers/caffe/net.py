@@ -1,29 +1,11 @@
 """A net as one phase sees it, and the checks that need no dataset."""
 
 import difflib
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from trainshed.domain.errors import InvalidInput
 from trainshed.trainers.caffe import layers
 from trainshed.trainers.caffe.prototxt import PATH_FIELDS, Proto, Prototxt, clone
-
-
-class Classifier(NamedTuple):
-    """A layer that looks up a score by the label's number, which Caffe does without checking the range."""
-
-    layer: str
-    """The layer whose `num_output` sets the number of scores."""
-    outputs: int
-    ignored_label: int | None
-
-
-class _Channels(NamedTuple):
-    layer: str
-    number: int
-    is_flat: bool
-    """The blob has one value a channel."""
 
 
 @dataclass(frozen=True)
@@ -92,23 +74,6 @@ class Net:
                         if option.name in PATH_FIELDS or option.name == "engine":
                             options.ClearField(option.name)
 
-    def classifiers(self) -> Iterator[Classifier]:
-        """Those that read the data layer's labels, where the number of scores follows from the text."""
-        labels: set[str] = set()
-        channels: dict[str, _Channels | None] = {}
-        for layer in self.message.layer:
-            inputs = [channels.get(name) for name in layer.bottom]
-            if layer.type in layers.DATA:
-                labels.update(layer.top[1:])
-            elif layer.type == "Split" and labels.intersection(layer.bottom):
-                labels.update(layer.top)
-            elif layer.type in {*layers.CLASS_LOSSES, "Accuracy"} and labels.intersection(layer.bottom[1:2]):
-                options = layer.accuracy_param if layer.type == "Accuracy" else layer.loss_param
-                ignored = options.ignore_label if options.HasField("ignore_label") else None
-                if scores := inputs[0]:
-                    yield Classifier(scores.layer, scores.number, ignored)
-            channels.update(dict.fromkeys(layer.top, _channels_after(layer, inputs[0] if inputs else None)))
-
     def _check_layer(self, layer: Proto) -> None:
         # Names come back in the log, where they are read as metrics.
         if bad := next((name for name in (layer.name, *layer.top) if not name.isprintable()), None):
@@ -155,15 +120,3 @@ def _meets(state: Proto, stages: set[str], rule: Proto) -> bool:
         and stages.issuperset(rule.stage)
         and stages.isdisjoint(rule.not_stage)
     )
-
-
-def _channels_after(layer: Proto, before: _Channels | None) -> _Channels | None:
-    if layer.type == "InnerProduct" and layer.inner_product_param.axis == 1:
-        return _Channels(layer.name, layer.inner_product_param.num_output, is_flat=True)
-    if layer.type in {"Convolution", "Deconvolution"}:
-        return _Channels(layer.name, layer.convolution_param.num_output, is_flat=False)
-    if before and layer.type == "Pooling":
-        return before._replace(is_flat=before.is_flat or layer.pooling_param.global_pooling)
-    if before and (layer.type in layers.SAME_SHAPE or (layer.type == "Flatten" and before.is_flat)):
-        return before
-    return None

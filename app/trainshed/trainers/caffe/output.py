@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from trainshed.domain.errors import JobFailure
-from trainshed.trainers.caffe.programs.task import DATASET_ERROR
+from trainshed.trainers.caffe.label_check import LabelCheck
+from trainshed.trainers.caffe.programs.task import DATASET_ERROR, LABELS_FOUND
 from trainshed.trainers.protocol import OutputReader, Point, Progress
 
 _LOG_LINE = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] +(.*)")
@@ -14,6 +15,7 @@ _LOSS = re.compile(rf"Iteration (\d+)(?: \(.*\))?, loss = {_NUMBER}")
 _RATE = re.compile(rf"Iteration (\d+), lr = {_NUMBER}")
 _TESTING = re.compile(r"Iteration (\d+), Testing net \(#(\d+)\)")
 _OUTPUT = re.compile(rf"(Train|Test) net output #\d+: (.+?) = {_NUMBER}( \(\* \S+ = \S+ loss\))?")
+_LABELS = re.compile(rf"{LABELS_FOUND}(\S+):((?: -?\d+)+)")
 _DONE = "Optimization Done."
 
 
@@ -23,7 +25,10 @@ class CaffeReader(OutputReader):
     With `retests`, a second run of Caffe tests the final model, and replaces the first one's last test.
     """
 
-    def __init__(self, *, start: int, max_iter: int, main_test: int, retests: bool) -> None:
+    def __init__(
+        self, *, start: int, max_iter: int, main_test: int, retests: bool, label_check: LabelCheck
+    ) -> None:
+        self._label_check = label_check
         self._iteration, self._max_iter = start, max_iter
         self._main_test, self._awaits_retest = main_test, retests
         self._test_net = 0
@@ -38,6 +43,8 @@ class CaffeReader(OutputReader):
         for line in lines.split("\n"):
             if logged := _LOG_LINE.fullmatch(line):
                 points += self._read_message(*logged.groups())
+            elif found := _LABELS.fullmatch(line):
+                self._object(self._label_check.read_labels(found[1], list(map(int, found[2].split()))))
             elif line.startswith(DATASET_ERROR):
                 self._fail("bad_dataset", line)
         self.progress = Progress(self._iteration, self._max_iter)
@@ -62,6 +69,8 @@ class CaffeReader(OutputReader):
             # Caffe also says this when it was stopped early, so it tells nothing about progress.
             yield from self._finish_output()
             self._awaits_retest = False
+        else:
+            self._object(self._label_check.read_message(message))
 
     def _read_output(self, net: str, blob: str, value: float, *, is_loss: bool) -> Iterator[Point]:
         is_final = self._iteration == self._max_iter
@@ -101,6 +110,10 @@ class CaffeReader(OutputReader):
                 f"The {name} is {'NaN' if math.isnan(value) else 'infinite'} at iteration {self._iteration}. "
                 "Lower base_lr, scale the input (transform_param) or set clip_gradients.",
             )
+
+    def _object(self, objection: str | None) -> None:
+        if objection:
+            self._fail("bad_dataset", f"The {objection:.1000}.")
 
     def _fail(self, code: str, message: str) -> None:
         self.failure = self.failure or JobFailure(code, message)

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from trainshed.domain.errors import InvalidInput
 
 MAX_CHARACTERS = 2_000_000
+MAX_LAYERS = 10_000
 PATH_FIELDS = (
     "net",
     "train_net",
@@ -22,6 +23,8 @@ PATH_FIELDS = (
 )
 
 _PATH = re.compile(rf"""\b(?:{"|".join(PATH_FIELDS)})[ \t]*:[ \t]*(?:"[^"\n]*"|'[^'\n]*')""")
+# Comments and strings match too, so that what they hold is passed over.
+_LAYER_START = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|\b(layers?)[\s:]*+[{<]""")
 _MAX_CAUSE_LENGTH = 400
 
 Proto: TypeAlias = Any
@@ -38,6 +41,12 @@ class Prototxt:
         text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
         # No path is ever opened, so one typed on Windows need not fail as a bad escape.
         self._text = _PATH.sub(lambda path: path[0].replace("\\", "/"), text)
+        # Parsing is the slow part, so the layers are counted before it.
+        self.limit_layers(sum(map(bool, _LAYER_START.findall(self._text))))
+
+    def limit_layers(self, count: int) -> None:
+        if count > MAX_LAYERS:
+            raise self.error(f"has {count:,} layers, and the limit is {MAX_LAYERS:,}")
 
     def parse(self, schema: bytes, message_name: str) -> Proto:
         # No message of Caffe's contains itself, so the schema is what limits nesting.

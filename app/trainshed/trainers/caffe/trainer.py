@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trainshed.domain.placement import Ability
-from trainshed.trainers.caffe import prototxt, snapshots
+from trainshed.trainers.caffe import classifiers, prototxt, snapshots
 from trainshed.trainers.caffe.definition import read_definition
+from trainshed.trainers.caffe.label_check import LabelCheck
 from trainshed.trainers.caffe.output import CaffeReader
 from trainshed.trainers.caffe.programs.task import MEAN_FILE, TASK_FILE, Task
 from trainshed.trainers.caffe.spec import CaffeSpec
@@ -67,8 +68,13 @@ class CaffeTrainer:
             evaluate = _program("evaluate", _CLOSING_SOLVER_FILE, snapshots.resume_option(max_iter))
             steps.append(Step(evaluate, phase="testing"))
 
+        by_net = {name: list(classifiers.find(net)) for name, net in training.nets.items()}
         reader = CaffeReader(
-            start=start or 0, max_iter=max_iter, main_test=training.main_test, retests=training.retests
+            start=start or 0,
+            max_iter=max_iter,
+            main_test=training.main_test,
+            retests=training.retests,
+            label_check=LabelCheck(by_net, range(len(labels))),
         )
         reader.warnings = training.warnings
         return Plan(

@@ -1,7 +1,8 @@
-"""Finds the database in a split, makes it usable from a read-only mount, and checks its labels."""
+"""Finds the database in a split, makes it usable from a read-only mount, and reports its labels."""
 
 import os
 import shutil
+import sys
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Set, Tuple
@@ -9,7 +10,7 @@ from typing import NamedTuple, Set, Tuple
 from google.protobuf.message import DecodeError
 
 from . import messages, records
-from .task import DATA_LINK, DatasetError, Feed
+from .task import DATA_LINK, LABELS_FOUND, DatasetError, Feed
 
 _READERS = {"LMDB": records.lmdb_values, "LEVELDB": records.leveldb_values}
 
@@ -33,13 +34,10 @@ def stage(feed: Feed) -> Staged:
         raise DatasetError(f"the database {_shown(folder)} has a record that is no Caffe Datum.") from None
     if not count:
         raise DatasetError(f"the database {_shown(folder)} is empty.")
-    for layer, outputs, ignored in feed.classifiers:
-        strays = [label for label in labels if not 0 <= label < outputs and label != ignored]
-        if strays:
-            raise DatasetError(
-                f'the database {_shown(folder)} has the label {max(strays)}, but the layer "{layer}" has '
-                f"{outputs} outputs, for labels 0 to {outputs - 1}. Raise its num_output, or renumber them."
-            )
+    # Two from each end, since a layer may ignore one.
+    ordered = sorted(labels)
+    ends = sorted({*ordered[:2], *ordered[-2:]})
+    print(f"{LABELS_FOUND}{feed.net_file}:", *ends, file=sys.stderr, flush=True)
 
     net = messages.read(feed.net_file, messages.caffe_pb2.NetParameter())
     options = messages.data_options(net)

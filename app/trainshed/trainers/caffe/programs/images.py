@@ -2,14 +2,13 @@
 
 import os
 import random
-import re
 from pathlib import Path
 from typing import List
 
+from . import exif
 from .task import DATA_LINK, DatasetError, Feed
 
-# PNG, JPEG and BMP. OpenCV cannot read GIF, and what else it reads depends on its build.
-_READABLE = re.compile(rb"\x89PNG|\xff\xd8\xff|BM")
+_PNG, _JPEG, _BMP = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"BM"
 
 
 def write_list(feed: Feed, labels: List[str], seed: int) -> int:
@@ -31,23 +30,33 @@ def write_list(feed: Feed, labels: List[str], seed: int) -> int:
 
 
 def _is_readable(path: bytes) -> bool:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return bool(_READABLE.match(os.read(descriptor, 4)))
-    finally:
-        os.close(descriptor)
+    """OpenCV cannot read GIF, reads other formats only in some builds, and turns only a JPEG upright."""
+    with open(path, "rb") as file:  # noqa: PTH123
+        start = file.read(len(_PNG))
+        return not exif.is_in_png(file) if start == _PNG else start.startswith((_JPEG, _BMP))
 
 
 def _convert(path: bytes, png: Path) -> bytes:
-    from PIL import Image  # slow to load, and seldom needed
+    from PIL import Image, ImageOps  # slow to load, and seldom needed
 
+    name = path.decode().partition("/")[2]
     png.parent.mkdir(exist_ok=True)
     try:
-        with Image.open(os.fsdecode(path)) as image:
+        with open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123
+            # In the other formats, Pillow's mode I stands for 16 unsigned bits.
+            if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
+                raise DatasetError(
+                    f"{name!r} has floating-point, signed or 32-bit pixels, so nothing says which value is "
+                    "white. Scale it to 8 or 16 unsigned bits."
+                )
+            if image.format == "WEBP":
+                image.load()
+                image.info["exif"] = exif.of_webp(file)
+            # Pillow turns a TIFF upright as it loads it.
+            upright = image if image.format == "TIFF" else ImageOps.exif_transpose(image)
             # Converting deep grey to RGB would clip it, where OpenCV scales it down.
-            picture = image.convert("I" if image.mode.startswith("I") else "RGB")
+            picture = upright.convert("I" if image.mode.startswith("I") else "RGB")
             picture.save(str(png), compress_level=1)
     except (OSError, ValueError) as error:
-        name = path.decode().partition("/")[2]
         raise DatasetError(f"{name!r} cannot be decoded ({error}). Save it as PNG or JPEG.") from None
     return bytes(png)

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Tuple
+from typing import List, NamedTuple, Optional
 
 TASK_FILE = "task.json"
 COUNTS_FILE = "counts.json"
@@ -10,6 +10,7 @@ MEAN_FILE = "mean.binaryproto"
 DATA_LINK = "data"
 SNAPSHOTS_LINK = "snapshots"
 DATASET_ERROR = "Caffe cannot use this dataset: "
+LABELS_FOUND = "The lowest and highest labels for "
 
 
 class DatasetError(Exception):
@@ -23,8 +24,6 @@ class Feed(NamedTuple):
     split: str
     # What the data layer opens: NAME.list for images, NAME.db for a database.
     source: str
-    # For each layer that scores labels: its name, its number of outputs and the label that is ignored.
-    classifiers: List[Tuple[str, int, Optional[int]]]
     any_batch_size: bool
 
 
