@@ -23,11 +23,13 @@ from trainshed.client import (
     ClientError,
     Datafile,
     Dataset,
+    FieldError,
+    Progress,
     TrainingJob,
     Unreachable,
 )
 from trainshed.embedded.address import free_address
-from trainshed.schemas import datafiles, datasets, jobs
+from trainshed.schemas import common, datafiles, datasets, jobs
 
 NOISE = random.Random(0).randbytes(300_000)
 WRITE_NOISE = "import os, random, sys; noise = random.Random(0).randbytes(300_000); "
@@ -169,9 +171,36 @@ def test_content_of_another_size_than_declared_is_not_stored(client, user, size)
     assert stored(user, "datafiles") == []
 
 
-def test_content_that_a_retry_could_not_repeat_is_refused(client):
-    with pytest.raises(TypeError, match="generator"):
+def test_a_generator_and_an_open_file_upload(client, tmp_path):
+    (tmp_path / "noise").write_bytes(NOISE)
+    with (tmp_path / "noise").open("rb") as file:
+        for chunks in (file, (half for half in (NOISE[:1000], NOISE[1000:]))):
+            assert (
+                client.datafiles.upload_chunks(chunks, name="x").sha256 == hashlib.sha256(NOISE).hexdigest()
+            )
+
+
+def test_content_that_cannot_be_read_again_is_not_retried_as_empty(client, relay, user):
+    relay.lose_the_next_answer()
+    with pytest.raises(ClientError) as raised:
         client.datafiles.upload_chunks(iter([b"once"]), name="once")
+    assert raised.value.code == "content_spent"
+    assert [each["size"] for each in user.get("/v1/datafiles")["items"]] == [4]
+
+
+def test_jobs_are_listed_newest_first_and_by_filter(client):
+    request = {"solver": shell("true"), "resources": {"cpus": 1000}}
+    first, second = (client.training_jobs.create(request).id for _ in range(2))
+    client.training_jobs.cancel(first)
+    assert [job.id for job in client.training_jobs.list()] == [second, first]
+    assert [job.id for job in client.training_jobs.list(state="queued")] == [second]
+
+
+def test_a_pending_datafile_has_no_size_or_digest(user):
+    with Client(user.url, user.token) as client:
+        ready = client.datafiles.upload_chunks([b"x"], name="x")
+    pending = Datafile(**ready.model_dump() | {"state": "pending", "size": None, "sha256": None})
+    assert (ready.state, ready.reason, pending.size, pending.sha256) == ("ready", None, None, None)
 
 
 def test_content_of_unknown_size_uploads(client):
@@ -182,7 +211,7 @@ def test_a_refusal_carries_the_problems_code_and_fields(client, user):
     with pytest.raises(ApiError) as raised:
         client.training_jobs.create({"solver": shell("true"), "priority": "high"})
     assert (raised.value.status, raised.value.code) == (422, "invalid_input")
-    assert [each.field for each in raised.value.errors] == ["priority"]
+    assert [(type(each), each.field) for each in raised.value.errors] == [(FieldError, "priority")]
     with Client(user.url, "wrong") as stranger, pytest.raises(ApiError) as raised:
         stranger.datafiles.upload_chunks([NOISE] * 100, name="large")
     assert raised.value.code == "unauthenticated"
@@ -244,10 +273,11 @@ def test_a_malformed_url_or_token_is_refused_without_being_shown(url, token, cod
         (Dataset, datasets.Dataset),
         (TrainingJob, jobs.TrainingJob),
         (Artifact, jobs.Artifact),
+        (Progress, common.Progress),
     ],
 )
-def test_the_clients_documents_have_only_fields_that_the_server_sends(ours, servers):
-    assert ours.model_fields.keys() <= servers.model_fields.keys()
+def test_the_clients_documents_have_the_fields_that_the_server_sends(ours, servers):
+    assert ours.model_fields.keys() == servers.model_fields.keys()
 
 
 def test_importing_the_client_loads_nothing_of_the_server():

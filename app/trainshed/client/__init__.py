@@ -8,9 +8,10 @@ with Client("http://127.0.0.1:8000", token) as client:
         sys.stdout.buffer.write(chunk)
 """
 
-from trainshed.client.documents import Artifact, Datafile, Dataset, Reason, TrainingJob
+from trainshed.client.documents import Artifact, Datafile, Dataset, Progress, Reason, TrainingJob
 from trainshed.client.errors import ApiError, ClientError, Unreachable
 from trainshed.client.resources import Client
+from trainshed.domain.errors import FieldError
 
 __all__ = [
     "ApiError",
@@ -19,6 +20,8 @@ __all__ = [
     "ClientError",
     "Datafile",
     "Dataset",
+    "FieldError",
+    "Progress",
     "Reason",
     "TrainingJob",
     "Unreachable",

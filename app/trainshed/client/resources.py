@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import httpx
 
-from trainshed.client.documents import Artifact, Datafile, Dataset, Page, TrainingJob
+from trainshed.client.documents import Artifact, Datafile, Dataset, Item, Page, TrainingJob
 from trainshed.client.errors import ClientError
 from trainshed.client.transfers import FileContent, UploadBody, download
 from trainshed.client.transport import Query, Transport, route
@@ -43,6 +43,15 @@ class _Resources:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
+    def _items(self, kind: type[Page[Item]], path: str, filters: Query) -> Iterator[Item]:
+        query: Query = {**filters, "limit": 1000}
+        while True:
+            page = self._transport.get(kind, path, query)
+            yield from page.items
+            if page.next_cursor is None:
+                return
+            query = {**query, "cursor": page.next_cursor}
+
 
 class Datafiles(_Resources):
     def upload(
@@ -55,7 +64,10 @@ class Datafiles(_Resources):
     def upload_chunks(
         self, chunks: Iterable[bytes], *, name: str, size: int | None = None, visibility: str | None = None
     ) -> Datafile:
-        """A retry iterates over `chunks` again. With `size`, the server can refuse too much at once."""
+        """With `size`, the server can refuse too much at once.
+
+        A retry iterates over `chunks` again, so an iterator, such as a generator or a file, gets one try.
+        """
         body = UploadBody(name, chunks, size)
         query = {"name": name} | ({"visibility": visibility} if visibility else {})
         datafile = self._transport.upload(Datafile, route("datafiles"), query, body, size)
@@ -96,6 +108,10 @@ class TrainingJobs(_Resources):
         """Wait up to `wait` seconds (at most 300) for a final state, and return the job either way."""
         return self._transport.get(TrainingJob, route("training-jobs", job_id), wait=wait)
 
+    def list(self, **filters: str) -> Iterator[TrainingJob]:
+        """Newest first. `filters` are the query parameters of `GET /v1/training-jobs`, such as `state`."""
+        return self._items(Page[TrainingJob], route("training-jobs"), filters)
+
     def cancel(self, job_id: str) -> TrainingJob:
         """Ask for the job to stop. A running one stays so until its program has ended."""
         return self._transport.act(TrainingJob, route("training-jobs", job_id, "cancel"))
@@ -111,13 +127,7 @@ class TrainingJobs(_Resources):
             attempt += 1
 
     def artifacts(self, job_id: str) -> Iterator[Artifact]:
-        query: Query = {"limit": 1000}
-        while True:
-            page = self._transport.get(Page[Artifact], route("training-jobs", job_id, "artifacts"), query)
-            yield from page.items
-            if page.next_cursor is None:
-                return
-            query = {**query, "cursor": page.next_cursor}
+        return self._items(Page[Artifact], route("training-jobs", job_id, "artifacts"), {})
 
     def download_artifact(self, job_id: str, artifact: Artifact, folder: str | os.PathLike[str]) -> Path:
         """Save it under its own path in `folder`. The file appears only whole, and with the right SHA-256."""

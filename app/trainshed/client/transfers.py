@@ -26,12 +26,18 @@ class UploadBody:
     """Starts afresh for each try, and remembers the digest of the last."""
 
     def __init__(self, name: str, content: Iterable[bytes], size: int | None) -> None:
-        if isinstance(content, Iterator):
-            raise TypeError("a retry reads the content again, so it cannot be a generator or an open file")
         self._name, self._content, self._size = name, content, size
+        self._is_spent = False
         self.digest = hashlib.sha256()
 
     def __iter__(self) -> Iterator[bytes]:
+        if self._is_spent:
+            message = (
+                f"The upload of {self._name} broke off, and a generator or an open file cannot be read "
+                "a second time. Upload it afresh, or pass a path to `upload`, which tries again by itself."
+            )
+            raise ClientError(message, code="content_spent")
+        self._is_spent = isinstance(self._content, Iterator)
         self.digest, sent, held = hashlib.sha256(), 0, b""
         # The last piece is held back until the size is known to be right, so a wrong one stores nothing.
         for chunk in filter(None, self._content):
