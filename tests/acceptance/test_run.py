@@ -3,6 +3,7 @@
 import json
 import os
 import pickletools
+import re
 import signal
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from tests.support.waiting import until
 from trainshed.embedded import RunningServer
 from trainshed.embedded.address import free_address
 from trainshed.embedded.discovery import announce
-from trainshed.settings import Settings
+from trainshed.settings import Settings, usable_cpus
 
 TRAINSHED = Path(sys.executable).with_name("trainshed")
 DIGITS = Path(__file__).parents[2] / "examples/digits"
@@ -201,12 +202,42 @@ def test_a_dataset_that_fails_gives_its_reason_and_leaves_nothing_behind(run, us
     assert owns_nothing(user)
 
 
-def test_a_queued_job_says_what_it_waits_for_and_sigterm_cancels_it(run, user):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP], ids=lambda stop: stop.name)
+def test_a_queued_job_says_what_it_waits_for_and_a_stop_signal_cancels_it(run, user, stop):
     ran = run(user, {"solver": shell("true"), "resources": {"cpus": 1000}})
     ran.shows("Queued: Needs 1000 CPUs")
-    ran.process.terminate()
+    ran.process.send_signal(stop)
     ran.ends(130)
     assert [job["state"] for job in stored(user, "training-jobs")] == ["cancelled"]
+
+
+def test_closing_the_terminal_cancels_the_job_and_keeps_its_outputs(user, project):
+    script = "trap 'echo bye | tee $TRAINSHED_OUTPUT_DIR/last; exit 1' TERM; echo begun; sleep 600 & wait"
+    (project / "job.yaml").write_text(json.dumps({"solver": shell(script)}))
+    env = outside_environment() | {"TRAINSHED_URL": user.url, "TRAINSHED_TOKEN": user.token}
+    window, terminal = os.openpty()
+    command = [TRAINSHED, "run", ".", "--output", "out"]
+    with subprocess.Popen(command, cwd=project, env=env, stdout=terminal, stderr=terminal) as process:
+        os.close(terminal)
+        with os.fdopen(window, "rb") as screen:
+            assert any(b"begun" in line for line in screen)
+        # The shell passes the hangup on, and the kernel sends its own when the shell ends.
+        until(lambda: process.send_signal(signal.SIGHUP) or (project / "out/output/last").exists())
+    assert [job["state"] for job in stored(user, "training-jobs")] == ["cancelled"]
+
+
+def test_under_nohup_a_hangup_changes_nothing(run, user):
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        ran = run(user, {"solver": shell("echo begun; sleep 600")})
+    finally:
+        signal.signal(signal.SIGHUP, earlier)
+    ran.shows("begun")
+    ran.process.send_signal(signal.SIGHUP)
+    [job] = stored(user, "training-jobs")
+    user.http.post(f"/v1/training-jobs/{job['id']}/cancel").raise_for_status()
+    assert "was cancelled" in ran.error()
+    assert "Cancelling" not in ran.stderr
 
 
 def test_ctrl_c_cancels_the_job_and_keeps_its_last_words(run, user, project):
@@ -272,3 +303,23 @@ def test_ctrl_c_stops_the_job_before_the_server_that_was_started_for_it(run):
     ran.press_ctrl_c()
     assert ran.ends(130).stdout == b"begun\nbye\n"
     assert "is cancelled" in ran.stderr
+
+
+def test_a_job_too_large_for_the_server_that_was_started_for_it_is_cancelled(run):
+    error = run(None, {"solver": shell("true"), "resources": {"cpus": 1000}}).error()
+    assert "was cancelled, because it cannot run on this machine. Needs 1000 CPUs" in error
+
+
+def test_a_killed_runs_job_is_named_and_kept_and_never_waited_for(run):
+    half = {"cpus": usable_cpus() / 2}
+    killed = run(None, {"solver": shell("echo begun; sleep 600"), "resources": half, "name": "left"})
+    killed.shows("begun")
+    killed.close()
+    left = re.search(r"Submitted (\w+)", killed.stderr)[1]
+
+    beside = run(None, {"solver": shell("echo beside"), "resources": half}).ends(0)
+    assert beside.stdout == b"beside\n"
+    assert re.search(rf"unfinished.*{left} \(left\).*`trainshed up`", beside.stderr)
+
+    behind = run(None, {"solver": shell("true"), "resources": {"cpus": usable_cpus()}})
+    assert f"earlier jobs leave no room for it: {left} (left). Start `trainshed up`" in behind.error()

@@ -47,6 +47,14 @@ def test_history_environments_caches_and_the_servers_data_are_left_out(tmp_path)
     assert list(unpack(PackedFolder(tmp_path, leave_out=[tmp_path / "state"]))) == ["train.py"]
 
 
+@pytest.mark.parametrize("folder", [".", "runs/first"])
+def test_of_a_folder_with_results_only_the_downloaded_files_are_left_out(tmp_path, folder):
+    write(tmp_path / folder, "model/net.py", "output/deep/report", "output/notes")
+    (tmp_path / folder / ".trainshed-results.json").write_text('["output/deep/report"]')
+    own = [os.path.normpath(f"{folder}/{name}") for name in ("model/net.py", "output/notes")]
+    assert list(unpack(PackedFolder(tmp_path))) == own
+
+
 def test_links_are_packed_as_what_they_point_to(tmp_path):
     write(tmp_path, "shared/lib.py")
     (code := tmp_path / "code").mkdir()

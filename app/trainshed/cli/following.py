@@ -1,40 +1,21 @@
 """Shows a job's output and state until it ends, and turns Ctrl-C into a cancel."""
 
-import signal
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal, Self
+from typing import Literal
 
+from trainshed.cli.backlog import Backlog
+from trainshed.cli.interrupts import Interrupt
 from trainshed.cli.terminal import Status, say
 from trainshed.client import ApiError, Client, ClientError, TrainingJob
+from trainshed.domain.errors import TrainshedError
 
 _POLL_SECONDS = 0.5
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-class Interrupt:
-    """Notes the first Ctrl-C or SIGTERM, to be acted on between requests. The second is raised at once."""
-
-    def __init__(self) -> None:
-        self.requested = False
-
-    def __enter__(self) -> Self:
-        self._earlier = {number: signal.signal(number, self._note) for number in _STOP_SIGNALS}
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        for number, handler in self._earlier.items():
-            signal.signal(number, handler)
-
-    def _note(self, number: int, frame: object) -> None:
-        if self.requested:
-            raise KeyboardInterrupt
-        self.requested = True
-
-
-def follow(client: Client, job: TrainingJob, interrupt: Interrupt) -> TrainingJob:
+def follow(client: Client, job: TrainingJob, interrupt: Interrupt, backlog: Backlog | None) -> TrainingJob:
+    """Return the finished job. One that meets an obstacle in the backlog is cancelled, with an error."""
     # Daemons, so that leaving early does not wait for a silent job.
     copiers = [
         threading.Thread(target=_copy_log, args=(client, job.id, stream, file.fileno()), daemon=True)
@@ -42,24 +23,30 @@ def follow(client: Client, job: TrainingJob, interrupt: Interrupt) -> TrainingJo
     ]
     for copier in copiers:
         copier.start()
-    status = Status()
+    status, obstacle = Status(), None
     try:
-        job = _watch(client, job, status, until=lambda: interrupt.requested)
+        while not (job.is_final or interrupt.requested or obstacle):
+            job = _poll(client, job, status)
+            obstacle = backlog.obstacle(job) if backlog else None
     finally:  # a second Ctrl-C close behind the first must not leave the job running
         if interrupt.requested and not job.is_final:
             say(f"Cancelling {job.id}. Press Ctrl-C again to leave without waiting for it to stop.")
             _cancel(client, job.id)
-    job = _watch(client, job, status, until=lambda: False)
+    if obstacle:
+        _cancel(client, job.id)
+    while not job.is_final:
+        job = _poll(client, job, status)
     for copier in copiers:
         copier.join()
+    if obstacle and job.state == "cancelled":
+        raise TrainshedError(f"{job.id} was cancelled, because {obstacle}")
     return job
 
 
-def _watch(client: Client, job: TrainingJob, status: Status, until: Callable[[], bool]) -> TrainingJob:
-    while not (job.is_final or until()):
-        job = client.training_jobs.get(job.id, wait=_POLL_SECONDS)
-        if not job.is_final:
-            status.show(_standing(job))
+def _poll(client: Client, job: TrainingJob, status: Status) -> TrainingJob:
+    job = client.training_jobs.get(job.id, wait=_POLL_SECONDS)
+    if not job.is_final:
+        status.show(_standing(job))
     return job
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainshed.cli.results import is_result
+from trainshed.cli.results import downloaded_into, is_bookkeeping
 from trainshed.domain.errors import TrainshedError
 
 _CHUNK_BYTES = 1024**2
@@ -44,6 +44,7 @@ class PackedFolder:
     def __init__(self, folder: Path, leave_out: Collection[Path] = ()) -> None:
         self._folder = folder
         self._leave_out = {_identity(path.stat()) for path in leave_out if path.is_dir()}
+        self._downloaded: set[str] = set()
         self._entries = list(self._list(folder, "", {_identity(folder.stat())}))
         if all(stat.S_ISDIR(entry.mode) for entry in self._entries):
             raise TrainshedError(f"{folder} holds no files to upload")
@@ -75,10 +76,12 @@ class PackedFolder:
                     )
 
     def _list(self, folder: Path, prefix: str, ancestors: set[tuple[int, int]]) -> Iterator[_Entry]:
+        self._downloaded.update(f"{prefix}{each}" for each in downloaded_into(folder))
         for path in sorted(folder.iterdir()):
-            if path.name in _LEFT_OUT_NAMES or is_result(path):
+            name = prefix + path.name
+            if path.name in _LEFT_OUT_NAMES or is_bookkeeping(path) or name in self._downloaded:
                 continue
-            status, name = _status(path), prefix + path.name
+            status = _status(path)
             if stat.S_ISREG(status.st_mode):
                 yield _Entry(name, status.st_size, status.st_mode, int(status.st_mtime))
             elif _identity(status) in ancestors:

@@ -18,10 +18,16 @@ _RECORD = ".trainshed-results.json"
 _STAGING_PREFIX = ".trainshed-download-"
 
 
-def is_result(path: Path) -> bool:
-    if path.name in (MODEL, OUTPUT):
-        return path.with_name(_RECORD).exists()
+def is_bookkeeping(path: Path) -> bool:
     return path.name == _RECORD or path.name.startswith(_STAGING_PREFIX)
+
+
+def downloaded_into(folder: Path) -> set[str]:
+    """The paths of the files that runs have saved in this folder, relative to it."""
+    try:
+        return set(json.loads((folder / _RECORD).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return set()
 
 
 def require_writable(folder: Path) -> None:
@@ -33,7 +39,7 @@ def require_writable(folder: Path) -> None:
 def require_replaceable(folder: Path) -> None:
     """Refuse a folder in which downloading would remove a file that no run put there."""
     require_writable(folder)
-    downloaded = _read_record(folder)
+    downloaded = downloaded_into(folder)
     for part in (folder / MODEL, folder / OUTPUT):
         for path in (part, *part.rglob("*")):
             is_file = path.is_symlink() or (path.exists() and not path.is_dir())
@@ -61,7 +67,7 @@ def download(client: Client, job: TrainingJob, folder: Path) -> dict[str, int]:
 
 def _move_in(staging: Path, folder: Path, parts: Sequence[str], artifacts: Sequence[Artifact]) -> None:
     require_replaceable(folder)
-    earlier, arrived = _read_record(folder), {each.path for each in artifacts}
+    earlier, arrived = downloaded_into(folder), {each.path for each in artifacts}
     _write_record(folder, earlier | arrived)  # true at every moment of the swap
     for part in parts:
         if (folder / part).exists():
@@ -73,13 +79,6 @@ def _move_in(staging: Path, folder: Path, parts: Sequence[str], artifacts: Seque
 
 def _part(artifact_path: str) -> str:
     return artifact_path.partition("/")[0]
-
-
-def _read_record(folder: Path) -> set[str]:
-    try:
-        return set(json.loads((folder / _RECORD).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        return set()
 
 
 def _write_record(folder: Path, paths: set[str]) -> None:

@@ -1,11 +1,11 @@
 """The work of `trainshed run`, in order: check, upload, submit, follow, download, report."""
 
-import signal
 from pathlib import Path
 
 from trainshed.cli import results
 from trainshed.cli.connection import connect
-from trainshed.cli.following import Interrupt, follow
+from trainshed.cli.following import follow
+from trainshed.cli.interrupts import Interrupt, raise_on_stop_signals
 from trainshed.cli.job_file import reader
 from trainshed.cli.submission import Submission
 from trainshed.cli.terminal import printable, say
@@ -17,7 +17,7 @@ _DEFAULT_PARENT = Path("output")
 
 
 def run_job_file(path: Path, output: Path | None) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it, too, cleans up
+    raise_on_stop_signals()
     try:
         _run(path, output)
     except OSError as error:
@@ -35,12 +35,14 @@ def _run(path: Path, output: Path | None) -> None:
     else:
         results.require_writable(_DEFAULT_PARENT)
 
-    with connect() as client:
+    with connect() as (client, backlog):
+        if backlog:
+            backlog.announce()
         with submission.staged(client), Interrupt() as interrupt:
             job = submission.submit(client)
             say(f"Submitted {job.id}")
             try:
-                job = follow(client, job, interrupt)
+                job = follow(client, job, interrupt, backlog)
             except Unreachable as error:
                 raise TrainshedError(f"{error.message} {job.id} may still be running.") from error
         _report(job)

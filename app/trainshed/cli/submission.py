@@ -88,10 +88,9 @@ class Submission:
         return _Upload(path, name, packed, [])
 
     def _visibility(self, fields: list[Location]) -> str | None:
-        """That of the dataset or solver which the file is for, else the job's. `private` wins a tie."""
-        wanted = {
-            self._request[field[0]].get("visibility") or self._request.get("visibility") for field in fields
-        }
+        """The dataset's for its files, else the job's. `private` wins a tie."""
+        owners = (self._request["dataset"] if field[0] == "dataset" else self._request for field in fields)
+        wanted = {owner.get("visibility") or self._request.get("visibility") for owner in owners}
         return "private" if "private" in wanted else "team" if wanted == {"team"} else None
 
     def _prepare_dataset(self, client: Client, request: dict[str, Any]) -> Dataset:

@@ -8,7 +8,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def say(line: str) -> None:
-    with suppress(BrokenPipeError):
+    with suppress(OSError):  # the reader or the terminal may be gone
         print(f"trainshed: {printable(line)}", file=sys.stderr, flush=True)
 
 

@@ -9,6 +9,8 @@ from typing import Annotated
 
 import typer
 
+from trainshed.cli.interrupts import stop_signals
+
 _ECHO_SECONDS = 1
 """make, timeout and a closing terminal can deliver one request to stop twice, within this long."""
 
@@ -66,7 +68,5 @@ def _interrupt_on_signals() -> None:
             last = time.monotonic()
             raise KeyboardInterrupt
 
-    signal.signal(signal.SIGINT, interrupt)
-    signal.signal(signal.SIGTERM, interrupt)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-        signal.signal(signal.SIGHUP, interrupt)
+    for number in stop_signals():
+        signal.signal(number, interrupt)

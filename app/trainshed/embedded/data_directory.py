@@ -1,12 +1,12 @@
 """The data directory: private, and served by one stack at a time."""
 
-import fcntl
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from trainshed.domain.errors import TrainshedError
+from trainshed.runtimes.cache import try_lock
 
 _LOCK = "server.lock"
 _PRIVATE = 0o700
@@ -27,12 +27,10 @@ def claim(directory: Path) -> Iterator[None]:
             "Choose another with --data-dir or TRAINSHED_DATA_DIR."
         ) from error
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(lock.fileno()):
             raise InUse(
                 f"Trainshed is already running on {directory}. Stop it, or choose another --data-dir."
-            ) from None
+            )
         yield
 
 

@@ -17,6 +17,10 @@ class RunningServer:
     token: str = field(repr=False)
 
 
+class TemporaryServer(RunningServer):
+    """One that a command has started for itself. Nobody else reaches it, so no worker will be added."""
+
+
 @contextmanager
 def announce(settings: Settings, server: RunningServer) -> Iterator[None]:
     """The record counts only while it is locked, so one that a killed server left misleads nobody."""
@@ -39,6 +43,7 @@ def find_running(settings: Settings) -> RunningServer | None:
     try:
         with (settings.data_dir / _RECORD).open() as file:
             try:
+                # Shared, or two commands that look at once would take each other for the server.
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return RunningServer(**json.load(file))

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from trainshed.embedded import data_directory
 from trainshed.embedded.address import LOOPBACK, Address, free_address
-from trainshed.embedded.discovery import RunningServer, find_running
+from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running
 from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.redis import Redis
 from trainshed.embedded.supervisor import supervised
@@ -55,10 +55,12 @@ def temporary_server(settings: Settings) -> Iterator[RunningServer]:
     It is not announced, because it would vanish under whoever found it. Another such command waits its turn.
     """
     with ExitStack() as cleanup:
-        server, waited = None, False
+        server: RunningServer | None = None
+        waited = False
         while server is None:
             try:
-                server = cleanup.enter_context(running_stack(settings, Layout(quiet=True)))
+                started = cleanup.enter_context(running_stack(settings, Layout(quiet=True)))
+                server = TemporaryServer(started.url, started.token)
             except data_directory.InUse:
                 if not waited:
                     log.warning("Waiting for another Trainshed command that uses %s.", settings.data_dir)

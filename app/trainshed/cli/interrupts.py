@@ -1,0 +1,43 @@
+"""The signals that ask a command to stop."""
+
+import signal
+from typing import Self
+
+
+def stop_signals() -> list[signal.Signals]:
+    is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if is_under_nohup else [signal.SIGHUP])]
+
+
+def raise_on_stop_signals() -> None:
+    """Each becomes a KeyboardInterrupt, so that the command cleans up."""
+
+    def interrupt(number: int, frame: object) -> None:
+        if number == signal.SIGHUP:  # a closing terminal may send it twice
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in stop_signals():
+        signal.signal(number, interrupt)
+
+
+class Interrupt:
+    """Notes the first stop signal, to be acted on between requests. The second is raised at once."""
+
+    def __init__(self) -> None:
+        self.requested = False
+
+    def __enter__(self) -> Self:
+        self._earlier = {number: signal.signal(number, self._note) for number in stop_signals()}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, frame: object) -> None:
+        if number == signal.SIGHUP:  # no sign of impatience: with the terminal gone, nobody waits
+            self._earlier[signal.SIGHUP] = signal.SIG_IGN
+        elif self.requested:
+            raise KeyboardInterrupt
+        self.requested = True
