@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/trainshed run examples/digits --output output/digits
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -56,11 +56,11 @@ def test_of_a_folder_with_results_only_the_downloaded_files_are_left_out(tmp_pat
 
 
 def test_links_are_packed_as_what_they_point_to(tmp_path):
-    write(tmp_path, "shared/lib.py")
+    write(tmp_path, "common/lib.py")
     (code := tmp_path / "code").mkdir()
-    (code / "file").symlink_to("../shared/lib.py")
-    (code / "folder").symlink_to("../shared")
-    assert unpack(PackedFolder(code)) == {"file": b"shared/lib.py", "folder/lib.py": b"shared/lib.py"}
+    (code / "file").symlink_to("../common/lib.py")
+    (code / "folder").symlink_to("../common")
+    assert unpack(PackedFolder(code)) == {"file": b"common/lib.py", "folder/lib.py": b"common/lib.py"}
 
 
 @pytest.mark.parametrize(
