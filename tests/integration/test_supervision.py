@@ -40,6 +40,10 @@ def test_the_status_and_last_words_come_through(run):
     assert (ended.code, ended.stopped, ended.killed, output) == (3, False, False, b"bye")
 
 
+def test_the_program_is_in_a_session_apart_from_its_warden(run):
+    assert run("trap '' TERM; kill 0; sleep 0.2; echo alive")[1] == b"alive\n"
+
+
 def test_a_signal_is_named(run):
     assert run("kill -ABRT $$")[0].describe() == "was ended by SIGABRT (status 134)"
 

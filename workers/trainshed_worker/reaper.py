@@ -21,18 +21,9 @@ def main(argv: list[str]) -> int:
         libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         # The worker freezes this process while it stops a job. Should it die then, wake up.
         libc.prctl(PR_SET_PDEATHSIG, signal.SIGCONT, 0, 0, 0)
-    try:
-        program = os.posix_spawnp(
-            argv[0],
-            argv,
-            os.environ,
-            file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
-            setsid=True,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
-        )
-    except OSError as error:
-        print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
-        return 127
+    # Not posix_spawn, which cannot start a session in Pythons built for old systems, such as conda's.
+    if (program := os.fork()) == 0:
+        become(argv)
     threading.Thread(target=kill_when_worker_dies, args=(program,), daemon=True).start()
     ended, status = os.wait()
     while ended != program:
@@ -40,6 +31,19 @@ def main(argv: list[str]) -> int:
     kill_the_rest(program)
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
+
+
+def become(argv: list[str]) -> None:
+    try:
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        print(f"{argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(127)
 
 
 def kill_when_worker_dies(program: int) -> None:
