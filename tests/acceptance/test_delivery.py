@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import closing
 
+import psutil
 import psycopg
 import pytest
 from redis import Redis
@@ -136,6 +137,20 @@ def test_a_worker_that_is_told_to_stop_hands_its_job_back_with_a_checkpoint(star
         b"at the signal\n",
     )
     assert (admin.log(job, attempt=1), admin.log(job)) == (b"working\n", b"resumed\n")
+
+
+def test_a_job_is_handed_back_when_the_whole_machine_gets_sigterm(start_service):
+    service = start_service()
+    job = service.admin.submit(shell(RESUMABLE))
+    until(lambda: service.admin.items(job, "artifacts"))
+    worker = psutil.Process(service.workers[0].record["pid"])
+    [warden] = worker.children()
+    warden.terminate()
+    until(lambda: not marked(job["id"]))
+    worker.terminate()
+    until(lambda: not service.workers[0].running)
+    assert service.admin.job(job)["state"] == "queued"
+    assert service.admin.artifact(job, "checkpoint/state") == b"early\n"
 
 
 @pytest.mark.parametrize("sandbox", [True, False])

@@ -7,9 +7,10 @@ from contextlib import closing, suppress
 import pytest
 
 from trainshed.domain.errors import Unauthenticated, Unavailable
+from trainshed.domain.states import Outcome, Reason
 from trainshed.runtimes.cache import remove_tree
 from trainshed.schemas.tokens import TokenRequest
-from trainshed.services import tokens
+from trainshed.services import attempts, tokens
 from trainshed.services.access import Caller
 from trainshed.services.idempotency import Once
 from trainshed.store.broker import Broker, Changed
@@ -18,6 +19,16 @@ from trainshed.store.broker import Broker, Changed
 def test_nothing_is_created_for_a_user_who_has_just_been_deleted(backend):
     with pytest.raises(Unauthenticated):
         tokens.create(backend, Once(Caller("usr_gone", admin=False), "key"), TokenRequest(name="late"))
+
+
+def test_a_warning_that_postgres_could_not_store_does_not_hold_a_job_up(rig, backend):
+    claim, warning = rig.running(), "layer a\0\udcff"
+    attempts.report(backend, claim, attempts.Status("training", warnings=(warning,)), None)
+    attempts.finish(
+        backend, claim, attempts.Ending(Outcome.FAILED, Reason("odd", warning), warnings=[warning])
+    )
+    job = rig.job(claim.rank.job_id)
+    assert job.warnings == [job.reason.message] == [r"layer a\x00\udcff"]
 
 
 def test_a_read_only_database_is_an_outage(rig, backend):

@@ -23,7 +23,6 @@ from trainshed_worker.job_files import JobFile
 from trainshed_worker.sandbox import Sandbox
 from trainshed_worker.staging import Staged
 from trainshed_worker.supervision import StopPolicy, supervise
-from trainshed_worker.tee import as_text
 from trainshed_worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -172,4 +171,4 @@ def _explain(error: Exception) -> tuple[Outcome, Reason]:
     else:
         log.error("A job failed on a fault of the worker's", exc_info=error)
         code, message = "worker_error", f"The worker failed with {type(error).__name__}: {error}"
-    return Outcome.FAILED, Reason(code, as_text(message.encode(errors="backslashreplace")).strip())
+    return Outcome.FAILED, Reason(code, message.strip())

@@ -18,6 +18,7 @@ _TICK_SECONDS = 0.1
 _READ_BYTES = 1024 * 1024
 # A signal sent before the warden has started the program would reach nobody.
 _START_SECONDS = 0.5
+_SHUTDOWN_SECONDS = 3
 
 Sink = Callable[[bytes], None]
 
@@ -60,7 +61,10 @@ def supervise(sandbox: Sandbox, command: Command, sinks: Mapping[Stream, Sink], 
             stopper.kill()
             raise
         code = warden.wait()
-    code = code if code >= 0 else 128 - code
+    if code < 0:
+        # The warden itself was hit, as when a shutdown signals every process. The worker's turn comes next.
+        time.sleep(_SHUTDOWN_SECONDS)
+        return Exit(128 - code, stopped=policy.wanted(), killed=True)
     return Exit(code, stopper.deadline is not None, stopper.killed or code == 128 + signal.SIGKILL)
 
 

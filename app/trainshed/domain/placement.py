@@ -23,7 +23,7 @@ _LACKING = {
 
 @dataclass(frozen=True)
 class Resources:
-    """A service slot is a worker's extra place for preparing data, which so never waits behind training."""
+    """A service slot is a worker's extra place for preparing data, so that never waits behind training."""
 
     millicpus: int = 0
     service_slots: int = 0

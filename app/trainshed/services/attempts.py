@@ -45,7 +45,7 @@ def report(backend: Backend, claim: Claim, status: Status, running_for: timedelt
     """`running_for` dates the first step's start by the database's clock rather than the worker's."""
     with backend.transaction() as tx:
         job, rank = leases.hold(tx, claim)
-        job.phase, job.reason, job.warnings = status.phase, status.obstacle, list(status.warnings)
+        job.phase, job.reason, job.warnings = status.phase, status.obstacle, _all_storable(status.warnings)
         if running_for is not None and rank.started_at is None:
             rank.started_at = NOW - running_for
 
@@ -58,9 +58,19 @@ def finish(backend: Backend, claim: Claim, ending: Ending) -> None:
             artifacts.replace(backend, tx, job.id, folder, files)
         rank.exit_code = job.exit_code = ending.exit_code
         rank.log_complete = ending.log_complete
-        job.result, job.warnings = ending.result, ending.warnings
-        _end(backend, tx, job, [rank], ending.outcome, ending.reason)
+        job.result, job.warnings = ending.result, _all_storable(ending.warnings)
+        reason = ending.reason and Reason(ending.reason.code, _storable(ending.reason.message))
+        _end(backend, tx, job, [rank], ending.outcome, reason)
     scheduling.after_release(backend, job.kind)
+
+
+def _storable(text: str) -> str:
+    """Messages quote users' names and output, which may hold what Postgres refuses."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", r"\x00")
+
+
+def _all_storable(texts: Sequence[str]) -> list[str]:
+    return [_storable(text) for text in texts]
 
 
 def end_ranks(
