@@ -14,13 +14,11 @@ PREFIX = "TRAINSHED_"
 GIB = 1024**3
 MIN_TOKEN_LENGTH = 16
 
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 # How this machine reaches the network, and which processor kernels work on it.
 _MACHINE_VARIABLES = (
     "TZ",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
+    *CERTIFICATE_VARIABLES,
     "http_proxy",
     "https_proxy",
     "no_proxy",

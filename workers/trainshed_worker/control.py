@@ -39,10 +39,13 @@ class Control:
     def ask_to_stop(self, reason: Reason) -> None:
         self.stop_reason = self.stop_reason or reason
 
-    def check(self) -> None:
-        """Raise unless the rank should go on working."""
+    def require_ours(self) -> None:
         if self.superseded.is_set():
             raise Superseded
+
+    def check(self) -> None:
+        """Raise unless the rank should go on working."""
+        self.require_ours()
         if self.stop_reason is not None:
             raise Stopped(self.stop_reason)
 

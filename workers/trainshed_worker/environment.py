@@ -10,14 +10,13 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from trainshed.domain.ids import RankId
-from trainshed.settings import Settings, variables_for_jobs
+from trainshed.settings import CERTIFICATE_VARIABLES, Settings, variables_for_jobs
 from trainshed.trainers.command import as_argument
 from trainshed.trainers.protocol import JobPaths
 from trainshed_worker.workspace import Workspace
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _LOOPBACK = "127.0.0.1"
 
 
@@ -34,7 +33,7 @@ def basics(settings: Settings, workspace: Workspace, programs: Path | None = Non
 
 def certificate_paths(variables: Mapping[str, str]) -> list[Path]:
     """What the sandbox must show for these variables to work."""
-    named = (Path(variables[name]) for name in _CERTIFICATES if name in variables)
+    named = (Path(variables[name]) for name in CERTIFICATE_VARIABLES if name in variables)
     return [path for path in named if path.is_absolute() and path.exists()]
 
 

@@ -90,8 +90,7 @@ class _Run:
         sinks = {stream: tee.write for stream, tee in reporter.tees.items()}
 
         def stop_wanted() -> bool:
-            if self._control.superseded.is_set():
-                raise Superseded
+            self._control.require_ours()
             return self._control.stop_reason is not None or plan.reader.failure is not None
 
         policy = StopPolicy(stop_wanted, plan.stop_signal, self._grace_seconds)

@@ -61,12 +61,12 @@ def _stage_training(context: RankContext, work: Training) -> Staged:
     assignment, workspace, ingredients = context.assignment, context.workspace, work.ingredients
     paths = workspace.paths(_dataset(context, work.splits) if work.splits else None)
 
-    def make_plan() -> Plan:
-        recipe = ingredients.recipe(context.backend)
-        ingredients.trainer.check_job(recipe)
-        return ingredients.trainer.plan(recipe, paths, sorted(assignment.checkpoint))
-
-    plan = context.control.persist(make_plan, grace_seconds=0)
+    plan = context.control.persist(
+        lambda: ingredients.trainer.plan(
+            ingredients.recipe(context.backend), paths, sorted(assignment.checkpoint)
+        ),
+        grace_seconds=0,
+    )
     warnings = []
     if plan.code_datafile_id is not None:
         code = ingredients.datafiles[plan.code_datafile_id]
@@ -90,13 +90,11 @@ def _wrapper_warning(code: Path, plan: Plan) -> list[str]:
     top = list(islice(code.iterdir(), 2))
     if len(top) != 1 or not top[0].is_dir():
         return []
-    inside = {path.name for path in top[0].iterdir()}
-    missed = [
-        each for step in plan.steps for each in step.argv if each.removeprefix("./") in inside - {top[0].name}
-    ]
-    return [
-        f"All the code is in the folder {top[0].name}/, so {each} is not at its top." for each in missed[:1]
-    ]
+    inside = {path.name for path in top[0].iterdir()} - {top[0].name}
+    for argument in (each for step in plan.steps for each in step.argv):
+        if argument.removeprefix("./") in inside:
+            return [f"All the code is in the folder {top[0].name}/, so {argument} is not at its top."]
+    return []
 
 
 def _dataset(context: RankContext, splits: Mapping[str, Blob]) -> Path:

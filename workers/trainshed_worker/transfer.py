@@ -10,7 +10,6 @@ from trainshed.domain.errors import JobFailure
 from trainshed.services import blobs
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob
-from trainshed.services.leases import Superseded
 from trainshed_worker.control import Control
 from trainshed_worker.job_files import Fingerprint, JobFile, open_inside
 
@@ -49,8 +48,7 @@ def upload(
     def pieces(file: JobFile) -> Iterator[bytes]:
         with open_inside(boundary, file.path) as source:
             while piece := source.read(_PIECE_BYTES):
-                if control.superseded.is_set():
-                    raise Superseded
+                control.require_ours()
                 yield piece
 
     def is_stored(file: JobFile) -> bool:

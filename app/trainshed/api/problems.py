@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from trainshed.domain.errors import FieldError, InvalidInput, Refusal
 from trainshed.schemas.common import Problem
-from trainshed.trainers.registry import TRAINERS
+from trainshed.schemas.validation import as_written, cause_of
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +41,8 @@ def field_errors(errors: Sequence[Mapping[str, Any]]) -> list[FieldError]:
     """Pydantic's errors, with each field spelled as the user wrote it."""
     found = []
     for error in errors[:_MAX_FIELD_ERRORS]:
-        where = error["loc"][1:] or error["loc"]
-        # Pydantic puts a union's tag in the path, as in spec.command.env.
-        path = [
-            str(part)
-            for before, part in zip((None, *where), where, strict=False)
-            if part != "[key]" and not (before == "spec" and part in TRAINERS)
-        ]
-        message = _CLEARER.get(error["type"], error["msg"].removeprefix("Value error, "))
-        found.append(FieldError(".".join(path), message))
+        field = ".".join(map(str, as_written(error["loc"][1:] or error["loc"])))
+        found.append(FieldError(field, _CLEARER.get(error["type"], cause_of(error))))
     return found
 
 

@@ -19,6 +19,7 @@ from trainshed.cli.terminal import Status, say
 from trainshed.client import ApiError, Client, ClientError, Datafile, Dataset, TrainingJob, Unreachable
 from trainshed.domain.errors import TrainshedError
 from trainshed.schemas.datafiles import UploadQuery
+from trainshed.schemas.validation import cause_of
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Submission:
             name = f"{path.resolve().name[:60]}.tar" if packed else path.name
             UploadQuery(name=name)
         except ValidationError as error:
-            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            cause = cause_of(error.errors()[0])
             raise self._file.source.error((field, f"rename {path}: {cause}")) from None
         except TrainshedError as error:
             raise self._file.source.error((field, error.message)) from None

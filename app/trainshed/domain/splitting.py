@@ -2,13 +2,17 @@
 
 import random
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 CARVED_SPLIT = "test"
 
 _SPLIT_NAME = re.compile(
     r"(?:(train)(?:ing)?|(test)(?:ing)?|(val)(?:id|idation)?|(dev)|(eval))[-_ ]?(?:set|data|images|\d+)?"
 )
+
+
+def splits_after_carving(uploaded: Iterable[str], fraction: float | None) -> list[str]:
+    return [*uploaded, CARVED_SPLIT] if fraction else [*uploaded]
 
 
 def held_out_count(total: int, fraction: float) -> int:

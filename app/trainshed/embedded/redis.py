@@ -7,7 +7,7 @@ from trainshed.embedded.process import Process
 
 
 class Redis:
-    """It saves nothing to disk: Postgres is the only truth, and lost messages are sent again."""
+    """It saves nothing to disk: Postgres is the only truth, and heartbeats make up for lost messages."""
 
     def __init__(self, program: Path, sockets: Path, log: Path) -> None:
         self._socket = sockets / "redis.sock"

@@ -4,7 +4,7 @@ from pydantic import TypeAdapter
 
 from trainshed.domain.datasets import DatasetFacts, DatasetSummary
 from trainshed.domain.ids import new_id
-from trainshed.domain.splitting import CARVED_SPLIT
+from trainshed.domain.splitting import splits_after_carving
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
@@ -63,7 +63,7 @@ def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -
 
 
 def facts(row: DatasetRow) -> DatasetFacts:
-    splits = [*row.splits, CARVED_SPLIT] if row.test_fraction else [*row.splits]
+    splits = splits_after_carving(row.splits, row.test_fraction)
     summary = _SUMMARY.validate_python(row.result) if row.state is JobState.SUCCEEDED else None
     return DatasetFacts(row.format, splits, summary)
 

@@ -136,7 +136,10 @@ class Trainer(Protocol[SpecT]):
         """Refuse what no job could put right by bringing its own dataset and params."""
 
     def check_job(self, recipe: Recipe[SpecT]) -> None:
-        """Refuse whatever cannot run. It runs at submission, and again once the dataset is ready."""
+        """Refuse whatever cannot run, as far as is known at submission."""
 
     def plan(self, recipe: Recipe[SpecT], paths: JobPaths, restored: Sequence[str]) -> Plan:
-        """`restored` lists the files that an earlier attempt left in the checkpoint folder."""
+        """The dataset is ready by now, and one that does not suit is refused as in `check_job`.
+
+        `restored` lists the files that an earlier attempt left in the checkpoint folder.
+        """

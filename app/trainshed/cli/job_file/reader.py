@@ -17,9 +17,10 @@ from trainshed.cli.job_file import syntax
 from trainshed.cli.job_file.values import Location, field_name, to_json
 from trainshed.domain.datasets import DatasetFacts
 from trainshed.domain.errors import FieldError, InvalidInput, TrainshedError
-from trainshed.domain.splitting import CARVED_SPLIT
+from trainshed.domain.splitting import splits_after_carving
 from trainshed.schemas.datasets import DatasetRequest
 from trainshed.schemas.jobs import JobRequest
+from trainshed.schemas.validation import as_written, cause_of
 from trainshed.trainers.protocol import Recipe
 from trainshed.trainers.registry import TRAINERS
 
@@ -150,9 +151,7 @@ def _validate(source: Source, values: object) -> _Request:
 
 
 def _explain(error: ErrorDetails) -> tuple[Location, str]:
-    location = tuple(step for step in error["loc"] if step != "[key]")
-    if location[:2] == ("solver", "spec"):
-        location = location[:2] + location[3:]  # pydantic adds the trainer's name
+    location = as_written(error["loc"])
     match error["type"]:
         case "extra_forbidden":
             return location, _unknown_field(str(location[-1]))
@@ -168,7 +167,7 @@ def _explain(error: ErrorDetails) -> tuple[Location, str]:
             return location, "must hold `name: value` lines, with a space after each colon"
         case "string_type" if isinstance(error["input"], dict):
             return location, "must be text; put text that holds `: ` or braces in quotes"
-    return location, error["msg"].removeprefix("Value error, ")
+    return location, cause_of(error)
 
 
 def _unknown_field(name: str) -> str:
@@ -216,7 +215,7 @@ def _check_with_trainer(request: _Request) -> None:
     if solver is None or (dataset is None and (request.dataset_id or solver.dataset_id)):
         return
     if dataset:
-        facts = DatasetFacts(dataset.format, [*dataset.splits, *[CARVED_SPLIT] * bool(dataset.test_fraction)])
+        facts = DatasetFacts(dataset.format, splits_after_carving(dataset.splits, dataset.test_fraction))
     recipe = Recipe(solver.spec, solver.params | request.params, facts, _NoSources())
     with suppress(_OnlyTheServerKnows):
         TRAINERS[solver.spec.trainer].check_job(recipe)

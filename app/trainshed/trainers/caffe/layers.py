@@ -40,6 +40,10 @@ KNOWN = (
 """Any other type is refused, since nothing says which files it would open."""
 
 
+def data_options(layer: Proto) -> Proto:
+    return layer.data_param if layer.type == "Data" else layer.image_data_param
+
+
 def has_loss(layer: Proto) -> bool:
     return any(layer.loss_weight) if layer.loss_weight else layer.type in LOSSES
 

@@ -50,7 +50,7 @@ def _gather_transform(layer: Proto, *, overwrite: bool) -> None:
 
     Caffe does so for V1 layers only. In a modern layer it accepts them and then ignores them.
     """
-    options = layer.data_param if layer.type == "Data" else layer.image_data_param
+    options = layers.data_options(layer)
     for name in _TRANSFORM_FIELDS:
         if options.HasField(name):
             if overwrite or not layer.transform_param.HasField(name):

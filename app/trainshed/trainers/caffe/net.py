@@ -48,7 +48,7 @@ class Net:
         """Where the author kept the data."""
         if (layer := self.data_layer) is None:
             return None
-        return str(layer.data_param.source if layer.type == "Data" else layer.image_data_param.source)
+        return str(layers.data_options(layer).source)
 
     def error(self, layer: Proto, cause: str, *, at: tuple[str, str] | None = None) -> InvalidInput:
         return self.source.error(f'layer "{layer.name}" {cause}', at=at or ("name", layer.name))
@@ -107,8 +107,7 @@ class Net:
                 "Give each its own `include { phase: … }`, or remove one",
             )
         for layer in data_layers:
-            options = layer.data_param if layer.type == "Data" else layer.image_data_param
-            if not options.batch_size:
+            if not layers.data_options(layer).batch_size:
                 raise self.error(layer, "needs a batch_size of at least 1")
 
 

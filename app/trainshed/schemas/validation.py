@@ -1,0 +1,19 @@
+"""Pydantic's errors in the user's terms, for requests and job files alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trainshed.trainers.registry import TRAINERS
+
+
+def as_written(location: Sequence[str | int]) -> tuple[str | int, ...]:
+    """Without the steps that Pydantic adds, such as the union's tag in spec.command.env."""
+    return tuple(
+        step
+        for before, step in zip((None, *location), location, strict=False)
+        if step != "[key]" and not (before == "spec" and step in TRAINERS)
+    )
+
+
+def cause_of(error: Mapping[str, Any]) -> str:
+    return str(error["msg"]).removeprefix("Value error, ")
