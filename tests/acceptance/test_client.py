@@ -15,6 +15,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.ports import reserved_address
 from tests.support.user import python, shell
 from trainshed.client import (
     ApiError,
@@ -28,7 +29,6 @@ from trainshed.client import (
     TrainingJob,
     Unreachable,
 )
-from trainshed.embedded.address import free_address
 from trainshed.schemas import common, datafiles, datasets, jobs
 
 NOISE = random.Random(0).randbytes(300_000)
@@ -237,14 +237,14 @@ def test_a_busy_server_is_tried_again(client, relay):
 
 
 def test_retries_end_with_an_error_that_names_the_server():
-    url = free_address().url
+    url = reserved_address().url
     with Client(url, "token", retry_seconds=0.3) as client, pytest.raises(Unreachable, match=url):
         client.training_jobs.get("job_any")
 
 
 def test_proxy_variables_do_not_capture_loopback_requests(user, monkeypatch):
     for name in ("http_proxy", "all_proxy"):
-        monkeypatch.setenv(name, free_address().url)
+        monkeypatch.setenv(name, reserved_address().url)
     monkeypatch.setenv("no_proxy", "")
     for url in (user.url, user.url.replace("127.0.0.1", "localhost")):
         with Client(url, user.token, retry_seconds=0) as client:

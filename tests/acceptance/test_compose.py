@@ -16,9 +16,9 @@ import pytest
 import redis
 from psycopg import sql
 
+from tests.support.ports import reserved_address
 from tests.support.servers import fetch
 from tests.support.service import outside_environment
-from trainshed.embedded.address import free_address
 from trainshed.embedded.postgres import Postgres
 from trainshed.embedded.process import Process, finally_run, socket_directory
 
@@ -81,7 +81,7 @@ class NativeCluster:
         self.services, self.processes = services, {}
         self._directory, self._cleanup = directory, cleanup
         self._sockets = cleanup.enter_context(socket_directory())
-        self._ports = {port: free_address().port for port in (5432, 6379, 8000, 8333)}
+        self._ports = {port: reserved_address().port for port in (5432, 6379, 8000, 8333)}
         self._programs = {
             "postgres": fetch("postgresql", "postgres", self._version("postgres")).parent,
             "redis": fetch("valkey-server", "valkey-server").parent,
@@ -145,7 +145,7 @@ class NativeCluster:
         if name == "seaweedfs":
             process.stop_signal = signal.SIGKILL  # it takes half a minute over SIGTERM
             for part in ("master", "volume", "filer", "s3"):
-                http, grpc = free_address().port, free_address().port
+                http, grpc = reserved_address().port, reserved_address().port
                 argv += [f"-{part}.port={http}", f"-{part}.port.grpc={grpc}"]
                 leftovers = f"/tmp/seaweedfs-{part}-{http}.sock", f"/tmp/seaweedfs-{part}-grpc-{grpc}.sock"
                 self._cleanup.enter_context(finally_run('rm -f "$@"', *leftovers))

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.ports import reserved_address
 from tests.support.service import outside_environment
 from tests.support.user import python, shell
 from tests.support.waiting import until
 from trainshed.embedded import RunningServer
-from trainshed.embedded.address import free_address
 from trainshed.embedded.discovery import announce
 from trainshed.settings import Settings, usable_cpus
 
@@ -293,7 +293,9 @@ def test_the_running_embedded_server_is_found_and_its_token_goes_nowhere_else(ru
     with announce(Settings(data_dir=tmp_path / "data"), RunningServer(user.url, user.token)):
         assert run(None, job).ends(0).stdout == b"here\n"
         assert run(None, job, env={"TRAINSHED_URL": f"{user.url}/"}).ends(0).stdout == b"here\n"
-        assert "TRAINSHED_TOKEN is not" in run(None, job, env={"TRAINSHED_URL": free_address().url}).error()
+        assert (
+            "TRAINSHED_TOKEN is not" in run(None, job, env={"TRAINSHED_URL": reserved_address().url}).error()
+        )
     assert len(stored(user, "training-jobs")) == 2
 
 

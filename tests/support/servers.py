@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import boto3
 import pytest
 
-from trainshed.embedded.address import free_address
+from tests.support.ports import reserved_address
 from trainshed.embedded.postgres import Postgres
 from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.redis import Redis
@@ -31,7 +31,7 @@ class ScratchPostgres(Postgres):
 
 class S3:
     def __init__(self, directory):
-        self._address = free_address()
+        self._address = reserved_address()
         self.env = {
             "AWS_ENDPOINT_URL": self._address.url,
             "AWS_ACCESS_KEY_ID": secrets.token_hex(8),

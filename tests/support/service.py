@@ -3,9 +3,9 @@
 import secrets
 import sys
 
+from tests.support.ports import reserved_address
 from tests.support.user import User
 from tests.support.waiting import until
-from trainshed.embedded.address import free_address
 from trainshed.embedded.process import Process
 from trainshed.settings import Settings, load, whole_environment
 
@@ -35,7 +35,7 @@ class Service:
             **settings,
         }
         self.env = outside_environment() | (s3.env if s3 else {}) | _variables(self.settings)
-        self._address = free_address()
+        self._address = reserved_address()
         self.url = self._address.url
         self.admin = User(self.url, self.token)
         self.api = self._process("api", "api", "--port", str(self._address.port))
