@@ -1,11 +1,12 @@
 """Every setting, and the only reader of the environment. `docs/configuration.md` describes them."""
 
 import os
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 import platformdirs
-from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from trainshed.domain.errors import TrainshedError
@@ -49,24 +50,43 @@ class Settings(_FromEnvironment):
     cache_dir: AbsolutePath = Field(default_factory=lambda: platformdirs.user_cache_path("trainshed"))
 
     admin_token: SecretStr | None = Field(default=None, min_length=MIN_TOKEN_LENGTH)
+    secret_key: Annotated[tuple[SecretStr, ...], NoDecode] = ()
     default_visibility: Literal["private", "team"] = "private"
     max_upload_bytes: int = Field(default=200 * GIB, gt=0)
     max_unpacked_bytes: int = Field(default=500 * GIB, gt=0)
     max_archive_entries: int = Field(default=5_000_000, gt=0)
+    max_image_pixels: int = Field(default=100_000_000, gt=0)
     blob_grace_seconds: float = Field(default=3600, gt=0)
+
+    data_roots: Annotated[tuple[str, ...], NoDecode] = ()
+    allowed_networks: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
+    import_timeout_seconds: float = Field(default=6 * 3600, gt=0)
 
     lease_seconds: float = Field(default=60, ge=2)
     stop_grace_seconds: float = Field(default=30, ge=0)
+    retry_backoff_seconds: float = Field(default=2, ge=0)
     console_logs: bool = True
+
+    worker_address: IPv4Address | None = None
+    worker_memory_mb: int | None = Field(default=None, gt=0)
+    worker_gpus: str | None = None
+    max_log_bytes: int = Field(default=4 * GIB, ge=1024)
+    max_dataset_cache_bytes: int = Field(default=100 * GIB, ge=0)
+    max_environment_cache_bytes: int = Field(default=50 * GIB, ge=0)
 
     sandbox: bool = True
     allow_unsandboxed: bool = False
+    job_network: bool = True
     sandbox_paths: Annotated[tuple[Path, ...], NoDecode] = ()
     job_variables: Annotated[tuple[str, ...], NoDecode] = ()
 
     caffe_dir: AbsolutePath | None = None
+    vw_dir: AbsolutePath | None = None
+    lda_dir: AbsolutePath | None = None
 
-    @field_validator("sandbox_paths", "job_variables", mode="before")
+    @field_validator(
+        "secret_key", "data_roots", "allowed_networks", "sandbox_paths", "job_variables", mode="before"
+    )
     @classmethod
     def _split_commas(cls, value: object) -> object:
         if isinstance(value, str):

@@ -1,6 +1,6 @@
 from tests.support.rig import race
 from trainshed.domain.states import Outcome
-from trainshed.services import attempts, scheduling
+from trainshed.services import attempts, demand, scheduling
 from trainshed.services.attempts import Ending
 from trainshed.store.database import Lock
 
@@ -22,7 +22,7 @@ def test_a_freed_place_goes_to_the_highest_priority_then_the_oldest(rig, backend
 
 
 def test_more_than_a_window_of_impossible_jobs_holds_nothing_back_and_runs_once_a_worker_fits(rig):
-    large = [rig.submit(resources={"cpus": 8}) for _ in range(scheduling.WINDOW + 1)]
+    large = [rig.submit(resources={"cpus": 8}) for _ in range(demand.WINDOW + 1)]
     small = rig.submit()
     assert rig.job(small).reason.code == "no_workers"
 

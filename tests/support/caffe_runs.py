@@ -10,7 +10,7 @@ from PIL import Image
 from tests.support.caffe import CLASSIFIER_LAYERS, DATA_LAYERS, caffe_bin
 from trainshed.domain.datasets import DatasetFacts, DatasetFormat
 from trainshed.trainers.caffe import CaffeTrainer
-from trainshed.trainers.protocol import JobPaths, Plan
+from trainshed.trainers.protocol import JobPaths, Plan, Site
 
 LABELS = ("a", "b", "c")
 
@@ -70,10 +70,13 @@ def files_facts(*splits):
 
 def job_paths(folder, **splits):
     paths = JobPaths(
-        *(folder / name for name in ("data", "code", "scratch", "model", "output", "checkpoint"))
+        *(
+            folder / name
+            for name in ("data", "data", "init", "code", "scratch", "model", "output", "checkpoint")
+        )
     )
     for path in vars(paths).values():
-        path.mkdir(parents=True)
+        path.mkdir(parents=True, exist_ok=True)
     for split, files in splits.items():
         write_files(paths.data / split, files)
     return paths
@@ -103,7 +106,7 @@ class Run:
 
 def train(recipe, paths, *, restored=(), stop_when=None):
     """Run the steps as a worker would. `stop_when` says after each line whether to send the stop signal."""
-    run = Run(CaffeTrainer().plan(recipe, paths, restored), paths)
+    run = Run(CaffeTrainer().plan(recipe, Site(paths, restored)), paths)
     for path, text in run.plan.files.items():
         path.write_text(text, "utf-8")
     env = {"PATH": str(caffe_bin()), "OPENBLAS_NUM_THREADS": "1", **run.plan.env}

@@ -7,7 +7,7 @@ from sqlalchemy import text
 
 from tests.support.user import command
 from trainshed.domain.ids import RankId, new_id
-from trainshed.domain.placement import Ability, Resources
+from trainshed.domain.resources import Ability, Resources
 from trainshed.schemas.common import PageQuery
 from trainshed.schemas.jobs import JobRequest
 from trainshed.services import leases, submission, tokens, training_jobs, workers
@@ -39,9 +39,15 @@ class Rig:
             result = tx.connection().execute(text(statement), values)
             return result.all() if result.returns_rows else None
 
-    def join(self, cpus=1):
+    def join(self, cpus=1, memory_mb=1024, gpus=0):
         profile = workers.Profile(
-            new_id("wrk"), "here", 1, "none", Resources(cpus * 1000, 1), frozenset(Ability)
+            new_id("wrk"),
+            "here",
+            1,
+            "127.0.0.1",
+            "none",
+            Resources(cpus * 1000, memory_mb, gpus, 1),
+            frozenset(Ability),
         )
         workers.join(self.backend, profile)
         return profile.id

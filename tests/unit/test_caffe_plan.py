@@ -6,16 +6,19 @@ import pytest
 
 from tests.support.caffe import NET, SOLVER, images_facts, recipe
 from trainshed.trainers.caffe import CaffeSpec, CaffeTrainer
-from trainshed.trainers.protocol import JobPaths
+from trainshed.trainers.protocol import JobPaths, Site
 
 PATHS = JobPaths(
-    *(Path("/job", name) for name in ("data", "code", "scratch", "model", "output", "checkpoint"))
+    *(
+        Path("/job", name)
+        for name in ("data", "data", "init", "code", "scratch", "model", "output", "checkpoint")
+    )
 )
 IMAGES = images_facts()
 
 
 def plan(solver=SOLVER, net=NET, *, dataset=IMAGES, restored=(), **options):
-    return CaffeTrainer().plan(recipe(solver, net, dataset=dataset, **options), PATHS, restored)
+    return CaffeTrainer().plan(recipe(solver, net, dataset=dataset, **options), Site(PATHS, restored))
 
 
 def written(*texts, **options):

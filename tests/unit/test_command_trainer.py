@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from trainshed.domain.errors import InvalidInput
 from trainshed.trainers.command import CommandSpec, CommandTrainer
-from trainshed.trainers.protocol import JobPaths, Recipe
+from trainshed.trainers.protocol import JobPaths, Recipe, Site
 
 
 def recipe(command, params, **spec):
@@ -13,7 +13,7 @@ def recipe(command, params, **spec):
 
 
 def argv(*arguments, **spec):
-    [step] = CommandTrainer().plan(recipe(*arguments, **spec), JobPaths(*[Path("/x")] * 6), []).steps
+    [step] = CommandTrainer().plan(recipe(*arguments, **spec), Site(JobPaths(*[Path("/x")] * 8))).steps
     return step.argv
 
 

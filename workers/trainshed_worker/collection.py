@@ -9,7 +9,7 @@ from trainshed.domain.errors import JobFailure
 from trainshed.domain.fields import require_storable
 from trainshed_worker import job_files
 from trainshed_worker.job_files import Listing
-from trainshed_worker.staging import Staged
+from trainshed_worker.staging.staged import Staged
 from trainshed_worker.workspace import Workspace
 
 

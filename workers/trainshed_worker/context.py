@@ -1,10 +1,12 @@
 """What each stage of a rank works with."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from trainshed.services.assignments import Assignment
 from trainshed.services.backend import Backend
 from trainshed_worker.control import Control
+from trainshed_worker.gangs import Seat
 from trainshed_worker.reporting import Reporter
 from trainshed_worker.sandbox import Sandbox
 from trainshed_worker.workspace import Workspace
@@ -18,3 +20,6 @@ class RankContext:
     assignment: Assignment
     workspace: Workspace
     reporter: Reporter
+    seat: Seat
+    cleanup: ExitStack
+    """Closed when the rank ends."""

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from typing import TypeVar
 
 from trainshed.domain.errors import TrainshedError, Unavailable
@@ -31,6 +32,8 @@ class Control:
         self.claim = claim
         self.claimed = False
         self.stop_reason: Reason | None = None
+        self.trouble_at: float | None = None
+        """When it failed or was asked to stop, by the monotonic clock."""
         self.superseded = threading.Event()
         self.obstacle: Reason | None = None
         """The outage that the rank is waiting out."""
@@ -38,6 +41,14 @@ class Control:
 
     def ask_to_stop(self, reason: Reason) -> None:
         self.stop_reason = self.stop_reason or reason
+        self.note_trouble()
+
+    def note_trouble(self) -> None:
+        self.trouble_at = self.trouble_at or time.monotonic()
+
+    @property
+    def troubled_for(self) -> timedelta:
+        return timedelta(seconds=time.monotonic() - self.trouble_at) if self.trouble_at else timedelta()
 
     def require_ours(self) -> None:
         if self.superseded.is_set():

@@ -3,21 +3,21 @@
 import json
 import math
 import re
-import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import psutil
 from pydantic import JsonValue
 
 from trainshed.domain.ids import RankId
+from trainshed.domain.resources import Resources
 from trainshed.settings import CERTIFICATE_VARIABLES, Settings, variables_for_jobs
 from trainshed.trainers.command import as_argument
-from trainshed.trainers.protocol import JobPaths
+from trainshed.trainers.protocol import Gang, Site
 from trainshed_worker.workspace import Workspace
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
-_LOOPBACK = "127.0.0.1"
 
 
 def basics(settings: Settings, workspace: Workspace, programs: Path | None = None) -> dict[str, str]:
@@ -37,43 +37,32 @@ def certificate_paths(variables: Mapping[str, str]) -> list[Path]:
     return [path for path in named if path.is_absolute() and path.exists()]
 
 
-def for_training(
-    rank: RankId,
-    nodes: int,
-    cpus: float,
-    params: Mapping[str, JsonValue],
-    splits: Sequence[str],
-    paths: JobPaths,
-    init: Path,
+def for_job(
+    rank: RankId, site: Site, resources: Resources, params: Mapping[str, JsonValue], splits: Sequence[str]
 ) -> dict[str, str]:
-    threads = math.ceil(cpus)
+    paths, threads = site.paths, math.ceil(resources.millicpus / 1000)
     variables = {
         "TRAINSHED_DATA_DIR": paths.data,
         "TRAINSHED_MODEL_DIR": paths.model,
         "TRAINSHED_OUTPUT_DIR": paths.output,
         "TRAINSHED_CHECKPOINT_DIR": paths.checkpoint,
-        "TRAINSHED_INIT_DIR": init,
+        "TRAINSHED_INIT_DIR": paths.init,
         "TRAINSHED_PARAMS": json.dumps(params),
         "TRAINSHED_JOB_ID": rank.job_id,
         "TRAINSHED_ATTEMPT": rank.attempt,
         "TRAINSHED_RANK": rank.rank,
-        "TRAINSHED_NODES": nodes,
+        "TRAINSHED_NODES": site.gang.nodes,
         **dict.fromkeys(_THREAD_COUNTS, threads),
-        **_sagemaker(rank, nodes, threads, params, splits, paths),
-        **_torch(rank, nodes),
+        **_sagemaker(site, threads, params, splits),
+        **_torch(site.gang),
     }
     return {name: str(value) for name, value in variables.items()}
 
 
 def _sagemaker(
-    rank: RankId,
-    nodes: int,
-    threads: int,
-    params: Mapping[str, JsonValue],
-    splits: Sequence[str],
-    paths: JobPaths,
+    site: Site, threads: int, params: Mapping[str, JsonValue], splits: Sequence[str]
 ) -> dict[str, object]:
-    hosts = [f"algo-{number + 1}" for number in range(nodes)]
+    paths, hosts = site.paths, [f"algo-{number + 1}" for number in range(site.gang.nodes)]
     return {
         "SM_MODEL_DIR": paths.model,
         "SM_OUTPUT_DIR": paths.output,
@@ -83,25 +72,29 @@ def _sagemaker(
         "SM_HPS": json.dumps(params),
         **{f"SM_HP_{_upper(name)}": as_argument(value) for name, value in params.items()},
         "SM_HOSTS": json.dumps(hosts),
-        "SM_CURRENT_HOST": hosts[rank.rank],
+        "SM_CURRENT_HOST": hosts[site.gang.rank],
         "SM_NUM_CPUS": threads,
-        "SM_NUM_GPUS": 0,
+        "SM_NUM_GPUS": site.gpus,
     }
 
 
-def _torch(rank: RankId, nodes: int) -> dict[str, object]:
-    with socket.create_server((_LOOPBACK, 0)) as probe:
-        port = probe.getsockname()[1]
-    return {
-        "MASTER_ADDR": _LOOPBACK,
-        "MASTER_PORT": port,
-        "RANK": rank.rank,
-        "WORLD_SIZE": nodes,
-        "PET_MASTER_ADDR": _LOOPBACK,
-        "PET_MASTER_PORT": port,
-        "PET_NODE_RANK": rank.rank,
-        "PET_NNODES": nodes,
+def _torch(gang: Gang) -> dict[str, object]:
+    variables: dict[str, object] = {
+        "MASTER_ADDR": gang.leader,
+        "MASTER_PORT": gang.port,
+        "RANK": gang.rank,
+        "WORLD_SIZE": gang.nodes,
+        "LOCAL_RANK": 0,
+        "PET_MASTER_ADDR": gang.leader,
+        "PET_MASTER_PORT": gang.port,
+        "PET_NODE_RANK": gang.rank,
+        "PET_NNODES": gang.nodes,
     }
+    # Gloo would use the address of the host's name, which is often a loopback one.
+    for interface, addresses in psutil.net_if_addrs().items() if gang.nodes > 1 else ():
+        if any(each.address == gang.address for each in addresses):
+            variables["GLOO_SOCKET_IFNAME"] = interface
+    return variables
 
 
 def _upper(name: str) -> str:

@@ -10,7 +10,7 @@ from types import FrameType
 
 from trainshed.domain.errors import TrainshedError
 from trainshed.domain.ids import new_id
-from trainshed.domain.placement import Ability, Resources
+from trainshed.domain.resources import Ability, Resources
 from trainshed.domain.states import WorkerState
 from trainshed.runtimes import caffe
 from trainshed.services import workers
@@ -21,6 +21,7 @@ from trainshed.store.blobs import DirectoryStore
 from trainshed_worker import sandbox as sandboxes
 from trainshed_worker import tasks
 from trainshed_worker.console import Console
+from trainshed_worker.host import Host
 from trainshed_worker.sandbox import NoSandbox, Sandbox
 from trainshed_worker.worker import Worker
 from trainshed_worker.workspace import worker_directory
@@ -41,8 +42,10 @@ def work(settings: Settings, cpus: float | None, console: Console) -> None:
         ) as directory,
     ):
         sandbox = sandboxes.best_available(settings, _private_directories(backend), directory)
-        profile = _profile(id, settings, sandbox, cpus or usable_cpus())
-        worker = Worker(backend, profile, sandbox, console if settings.console_logs else None, directory)
+        profile = _profile(id, backend, sandbox, cpus or usable_cpus())
+        worker = Worker(
+            Host(backend, profile, sandbox, console if settings.console_logs else None, directory)
+        )
         _drain_on_signal(worker)
         deaf = threading.Event()
         threading.Thread(
@@ -65,7 +68,7 @@ def _consume(settings: Settings, id: str, worker: Worker, deaf: threading.Event)
     finally:
         # Without messages every job would start late, so make way for a new worker.
         deaf.set()
-        worker.drain()
+        worker.shut_down()
 
 
 def _drain_on_signal(worker: Worker) -> None:
@@ -73,7 +76,7 @@ def _drain_on_signal(worker: Worker) -> None:
         for each in _STOP_SIGNALS:
             signal.signal(each, signal.SIG_DFL)
         # On a thread, since the one that this interrupts may hold a lock that draining needs.
-        threading.Thread(target=worker.drain).start()
+        threading.Thread(target=worker.shut_down).start()
 
     for each in _STOP_SIGNALS:
         signal.signal(each, drain)
@@ -84,11 +87,15 @@ def _private_directories(backend: Backend) -> list[Path]:
     return [backend.settings.data_dir, backend.settings.cache_dir, *blobs]
 
 
-def _profile(id: str, settings: Settings, sandbox: Sandbox, cpus: float) -> Profile:
-    abilities = set()
+def _profile(id: str, backend: Backend, sandbox: Sandbox, cpus: float) -> Profile:
+    settings = backend.settings
+    abilities = {Ability.NETWORK} if settings.job_network else set()
     if settings.allow_unsandboxed or not isinstance(sandbox, NoSandbox):
         abilities.add(Ability.USER_CODE)
     if caffe.can_provide(settings):
         abilities.add(Ability.CAFFE)
     capacity = Resources(millicpus=round(cpus * 1000), service_slots=1)
-    return Profile(id, socket.gethostname(), os.getpid(), sandbox.isolation, capacity, frozenset(abilities))
+    address = str(settings.worker_address or backend.database.local_address())
+    return Profile(
+        id, socket.gethostname(), os.getpid(), address, sandbox.isolation, capacity, frozenset(abilities)
+    )

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from trainshed.domain.errors import JobFailure
 from trainshed.runtimes import caffe, python
-from trainshed.runtimes.cache import ensure_built
 from trainshed.schemas.logs import Stream
 from trainshed.trainers.protocol import CaffeRuntime, PythonRuntime, Runtime, ServiceRuntime
-from trainshed_worker import environment
+from trainshed_worker import caching, environment
 from trainshed_worker.context import RankContext
 from trainshed_worker.sandbox import Command
 from trainshed_worker.supervision import StopPolicy, supervise
@@ -54,7 +53,7 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
 def _with_requirements(context: RankContext, requirements: Sequence[str]) -> Path:
     settings, user_id = context.backend.settings, context.assignment.user_id
     prefix = python.environment_path(settings, user_id, requirements)
-    return ensure_built(prefix, lambda _: _install(context, prefix, requirements), context.control.check)
+    return caching.use(context, prefix, lambda _: _install(context, prefix, requirements))
 
 
 def _install(context: RankContext, prefix: Path, requirements: Sequence[str]) -> None:

@@ -19,6 +19,7 @@ _BATCH = 2000
 class MetricRecorder:
     def __init__(self, backend: Backend, claim: Claim) -> None:
         self._backend, self._claim = backend, claim
+        self._leads = claim.rank.rank == 0
         self.reader = OutputReader()
         self._warnings: dict[str, None] = {}
         self._steps: dict[str, int] = {}
@@ -32,8 +33,8 @@ class MetricRecorder:
         return [*self.reader.warnings, *self._warnings]
 
     def read(self, lines: str) -> None:
-        now = datetime.now(UTC)
-        for point in self.reader.read(lines):
+        now, points = datetime.now(UTC), self.reader.read(lines)
+        for point in points if self._leads else ():
             if point.name not in self._steps and len(self._steps) == MAX_NAMES:
                 self._warnings[f"Only the first {MAX_NAMES} metric names were recorded."] = None
                 continue
@@ -49,7 +50,7 @@ class MetricRecorder:
 
     def ship(self) -> bool:
         """Send one batch, and return whether more are waiting."""
-        progress = self.reader.progress
+        progress = self.reader.progress if self._leads else None
         with self._lock:
             batch = list(islice(self._unsent, _BATCH))
         if batch or progress != self._sent_progress:

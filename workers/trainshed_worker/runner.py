@@ -3,8 +3,7 @@
 import errno
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
 from trainshed.domain.errors import JobFailure, TrainshedError
 from trainshed.domain.states import Outcome, Reason
@@ -12,42 +11,43 @@ from trainshed.runtimes.cache import remove_tree
 from trainshed.services import assignments, attempts, leases
 from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
-from trainshed.services.backend import Backend
 from trainshed.services.leases import Superseded
 from trainshed.trainers.protocol import Plan
 from trainshed_worker import checkpoints, collection, job_files, reporting, staging, transfer
-from trainshed_worker.console import Console
 from trainshed_worker.context import RankContext
 from trainshed_worker.control import Control, Repeater, Stopped
+from trainshed_worker.gangs import Seat
+from trainshed_worker.host import Host
 from trainshed_worker.job_files import JobFile
-from trainshed_worker.sandbox import Sandbox
-from trainshed_worker.staging import Staged
+from trainshed_worker.staging.staged import Staged
 from trainshed_worker.supervision import StopPolicy, supervise
 from trainshed_worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def run_rank(
-    backend: Backend, sandbox: Sandbox, console: Console | None, directory: Path, control: Control
-) -> None:
-    """`directory` is the worker's own, named for its id."""
-    claim, rank = control.claim, control.claim.rank
+def run_rank(host: Host, control: Control) -> None:
+    backend, claim, rank = host.backend, control.claim, control.claim.rank
     try:
-        control.persist(lambda: leases.take(backend, claim, directory.name))
+        control.persist(lambda: leases.take(backend, claim, host.profile.id))
     except Superseded:
         return  # a doubled message, or a job cancelled since it was sent
     control.claimed = True
     log.info("%s: attempt %d begins", rank.job_id, rank.attempt)
-    workspace = Workspace(directory / f"{rank.job_id}-{rank.attempt}-{rank.rank}")
+    workspace = Workspace(host.directory / f"{rank.job_id}-{rank.attempt}-{rank.rank}")
     ending = Ending(Outcome.SUCCEEDED)
     try:
-        with _blamed_on(ending):
+        with _blamed_on(ending), ExitStack() as cleanup:
             assignment = control.persist(lambda: assignments.load(backend, claim))
             workspace.create()
-            with closing(reporting.Reporter(backend, control, workspace.private, console)) as reporter:
-                context = RankContext(backend, sandbox, control, assignment, workspace, reporter)
-                _Run(context, ending).carry_out()
+            reporter = reporting.Reporter(backend, control, workspace.private, host.console)
+            cleanup.callback(reporter.close)
+            seat = Seat(backend, control, assignment.nodes, host.profile.address)
+            cleanup.callback(seat.close)
+            context = RankContext(
+                backend, host.sandbox, control, assignment, workspace, reporter, seat, cleanup
+            )
+            _Run(context, ending).carry_out()
         control.persist(lambda: attempts.finish(backend, claim, ending))
         log.info("%s: attempt %d %s", rank.job_id, rank.attempt, ending.outcome)
     except Superseded:
@@ -63,6 +63,8 @@ class _Run:
         self._checkpoints = checkpoints.Checkpoints(context)
         self._grace_seconds = context.backend.settings.stop_grace_seconds
         self._checkpoint_is_whole = False
+        self._leads = context.control.claim.rank.rank == 0
+        """Only rank 0's metrics, checkpoint, result and model are kept."""
 
     def carry_out(self) -> None:
         """Whatever goes wrong, the outputs and logs are still stored."""
@@ -75,18 +77,27 @@ class _Run:
             self._ending.warnings += staged.warnings
             with _blamed_on(self._ending):
                 self._run(staged.plan)
+            self._warn_the_gang()
             self._reporter.phase = "uploading"
             self._collect(staged)
+        self._warn_the_gang()
         with _blamed_on(self._ending):
             self._control.persist(self._reporter.ship_the_rest, grace_seconds=self._grace_seconds)
         self._ending.log_complete = self._reporter.is_log_complete
         self._ending.warnings += self._reporter.warnings
 
+    def _warn_the_gang(self) -> None:
+        context, control = self._context, self._control
+        if context.assignment.nodes == 1 or self._ending.outcome is Outcome.SUCCEEDED:
+            return
+        control.note_trouble()
+        control.persist(lambda: attempts.report_trouble(context.backend, control.claim, control.troubled_for))
+
     def _run(self, plan: Plan) -> None:
         context, reporter = self._context, self._reporter
         commands = staging.commands(context, plan)
         reporter.metrics.reader = plan.reader
-        self._checkpoints.select = plan.select_checkpoint
+        self._checkpoints.select = plan.select_checkpoint if self._leads else lambda names: ()
         sinks = {stream: tee.write for stream, tee in reporter.tees.items()}
 
         def stop_wanted() -> bool:
@@ -94,6 +105,7 @@ class _Run:
             return self._control.stop_reason is not None or plan.reader.failure is not None
 
         policy = StopPolicy(stop_wanted, plan.stop_signal, self._grace_seconds)
+        context.seat.wait_for_the_others()
         with Repeater(self._control, self._checkpoints.save_while_running, checkpoints.LOOK_EVERY_SECONDS):
             for step, command in zip(plan.steps, commands, strict=True):
                 self._control.check()
@@ -126,7 +138,7 @@ class _Run:
             if self._checkpoint_is_whole and (checkpoint := self._checkpoints.current()):
                 self._upload(Folder.CHECKPOINT, checkpoint)
                 self._reporter.checkpoint_warning = None
-        if ending.outcome is Outcome.SUCCEEDED:
+        if self._leads and ending.outcome is Outcome.SUCCEEDED:
             model = collection.find_model(workspace, staged)
             ending.warnings += model.warnings
             self._upload(Folder.MODEL, model.files)

@@ -45,11 +45,11 @@ class Workspace:
 
     def paths(self, data: Path | None = None) -> JobPaths:
         own = {name: self.job / name for name in ("code", "scratch", "model", "output", "checkpoint")}
-        return JobPaths(data=data or self.nothing, **own)
+        return JobPaths(data or self.nothing, data or self.nothing, self.inputs / "init", **own)
 
     def create(self) -> None:
         for folder in (self.private, self.home, self.tmp, *vars(self.paths()).values()):
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
 
 
 @contextmanager

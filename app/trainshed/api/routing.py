@@ -35,13 +35,15 @@ class StrictRoute(APIRoute):
         if not request.query_params:
             return
         operation = request.app.openapi()["paths"][self.path_format][request.method.lower()]
-        known = [each["name"] for each in operation.get("parameters", []) if each["in"] == "query"]
+        known = {
+            each["name"]: each["schema"] for each in operation.get("parameters", []) if each["in"] == "query"
+        }
         for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
             if name not in known:
                 raise InvalidInput(
                     name, f"is not a query parameter here; this route takes {', '.join(known) or 'none'}"
                 )
-            if count > 1:
+            if count > 1 and known[name].get("type") != "array":
                 raise InvalidInput(name, "is given more than once")
 
 

@@ -1,48 +1,37 @@
 """Which waiting job runs on which worker."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from functools import reduce
 
+from trainshed.domain.resources import Ability, Allowance, Resources, amount
 from trainshed.domain.states import Reason
-
-
-class Ability(StrEnum):
-    """What a job may need of a worker, besides room."""
-
-    USER_CODE = "user_code"
-    CAFFE = "caffe"
-
 
 _LACKING = {
     Ability.USER_CODE: "a worker with a sandbox, because it runs a user's own code "
     "(an operator can also set TRAINSHED_ALLOW_UNSANDBOXED)",
+    Ability.NETWORK: "a worker whose jobs have a network (TRAINSHED_JOB_NETWORK)",
     Ability.CAFFE: "a worker that has Caffe: Linux on x86-64, or TRAINSHED_CAFFE_DIR",
+    Ability.VW: "a worker for whose Python there is a Vowpal Wabbit, or TRAINSHED_VW_DIR",
+    Ability.LDA: "a worker for whose Python there is a gensim, or TRAINSHED_LDA_DIR",
 }
 
 
 @dataclass(frozen=True)
-class Resources:
-    """A service slot is a worker's extra place for preparing data, so that never waits behind training."""
-
-    millicpus: int = 0
-    service_slots: int = 0
-
-    def __sub__(self, other: "Resources") -> "Resources":
-        return Resources(self.millicpus - other.millicpus, self.service_slots - other.service_slots)
-
-    def shortfall(self, wanted: "Resources") -> int:
-        """Zero when `wanted` fits. Only what it asks for counts, so a debt of another kind is no obstacle."""
-        pairs = ((wanted.millicpus, self.millicpus), (wanted.service_slots, self.service_slots))
-        return sum(max(0, asked - had) for asked, had in pairs if asked)
-
-
-@dataclass(frozen=True)
-class WaitingJob:
+class Job:
     id: str
     per_rank: Resources
     nodes: int = 1
     needs: frozenset[Ability] = frozenset()
+    user_id: str = ""
+    priority: int = 0
+    seq: int = 0
+    """Lower is older."""
+
+    @property
+    def total(self) -> Resources:
+        return Resources().plus(self.per_rank, self.nodes)
 
 
 @dataclass(frozen=True)
@@ -55,34 +44,33 @@ class Offer:
 
 @dataclass
 class Decisions:
-    """Each job is in exactly one of these."""
+    """Each waiting job is in exactly one of these."""
 
     placed: dict[str, list[str]] = field(default_factory=dict)
     """The worker of each rank."""
     waiting: dict[str, Reason] = field(default_factory=dict)
     unplaceable: dict[str, Reason] = field(default_factory=dict)
-    """These workers could not hold it even if they were idle."""
+    """It could not start even if nothing else ran."""
 
 
-def place(jobs: Sequence[WaitingJob], offers: Sequence[Offer]) -> Decisions:
-    """Decide for `jobs`, which come most deserving first.
+def place(
+    waiting: Sequence[Job],
+    offers: Sequence[Offer],
+    running: Sequence[Job] = (),
+    allowances: Mapping[str, Allowance] = {},
+) -> Decisions:
+    """Decide for the waiting jobs, the most deserving first.
 
-    A job that must wait still takes its share out of the workers nearest to having room. Later jobs fill
-    the gaps elsewhere, but cannot starve it.
+    A job that must wait still earmarks its share of the workers nearest to having room, and of its user's
+    allowance. Later jobs fill the gaps elsewhere, but cannot starve it.
     """
-    decisions = Decisions()
-    free = {offer.worker_id: offer.free for offer in offers}
-    for job in jobs:
-        able = [offer for offer in offers if job.needs <= offer.abilities]
-        workers = _choose_workers(job, able, free)
-        if workers is None:
-            decisions.unplaceable[job.id] = _why_unplaceable(job, offers, able)
-            continue
-        fits = True
-        for worker in workers:
-            fits = fits and not free[worker].shortfall(job.per_rank)
-            free[worker] -= job.per_rank
-        if fits:
+    decisions, cluster, ledger = Decisions(), _Cluster(offers), _Ledger(allowances, running)
+    for job in _in_fair_order(waiting, running, offers):
+        if reason := ledger.why_never(job) or cluster.why_never(job):
+            decisions.unplaceable[job.id] = reason
+        elif reason := ledger.charge(job):
+            decisions.waiting[job.id] = reason
+        elif workers := cluster.take_or_earmark(job):
             decisions.placed[job.id] = workers
         else:
             message = f"Needs {_describe(job)}; the workers are busy."
@@ -90,37 +78,119 @@ def place(jobs: Sequence[WaitingJob], offers: Sequence[Offer]) -> Decisions:
     return decisions
 
 
-def _choose_workers(job: WaitingJob, able: Sequence[Offer], free: dict[str, Resources]) -> list[str] | None:
-    capacity = {offer.worker_id: offer.capacity for offer in able}
-    left = {worker: free[worker] for worker in capacity}
-    chosen = []
-    for _ in range(job.nodes):
-        large_enough = [worker for worker in capacity if not capacity[worker].shortfall(job.per_rank)]
-        if not large_enough:
+def _in_fair_order(waiting: Sequence[Job], running: Sequence[Job], offers: Sequence[Offer]) -> list[Job]:
+    """By priority, then by the share of the cluster that the user's older jobs hold or wait for, then by age.
+
+    Younger jobs do not count, or a user's small ones could keep their own large one waiting for ever.
+    """
+    total = reduce(Resources.plus, (offer.capacity for offer in offers), Resources())
+    waiting_ids, shares = {job.id for job in waiting}, {}
+    held: defaultdict[tuple[str, int], Resources] = defaultdict(Resources)
+    awaited: defaultdict[tuple[str, int, int], Resources] = defaultdict(Resources)
+    for job in sorted([*running, *waiting], key=lambda job: job.seq):
+        account = (job.user_id, job.per_rank.service_slots)
+        if job.id in waiting_ids:
+            queue = (*account, job.priority)
+            shares[job.id] = held[account].plus(awaited[queue]).dominant_share(total)
+            awaited[queue] = awaited[queue].plus(job.total)
+        else:
+            held[account] = held[account].plus(job.total)
+    return sorted(waiting, key=lambda job: (-job.priority, shares[job.id], job.seq))
+
+
+class _Ledger:
+    """What each user holds. Imports and datasets are not counted."""
+
+    def __init__(self, allowances: Mapping[str, Allowance], running: Sequence[Job]) -> None:
+        self._allowances = allowances
+        self._jobs: Counter[str] = Counter()
+        self._held: defaultdict[str, Resources] = defaultdict(Resources)
+        for job in running:
+            self.charge(job)
+
+    def why_never(self, job: Job) -> Reason | None:
+        limit = self._allowance(job).exceeded_by(0, Resources(), job.total)
+        return Reason("user_limit", f"Its user may have at most {limit}. Ask an admin.") if limit else None
+
+    def charge(self, job: Job) -> Reason | None:
+        """Count the job, and say why if it must wait."""
+        user = job.user_id
+        limit = self._allowance(job).exceeded_by(self._jobs[user], self._held[user], job.total)
+        if not job.per_rank.service_slots:
+            self._jobs[user] += 1
+            self._held[user] = self._held[user].plus(job.total)
+        return Reason("user_limit", f"Its user may have {limit} at a time.") if limit else None
+
+    def _allowance(self, job: Job) -> Allowance:
+        return Allowance() if job.per_rank.service_slots else self._allowances.get(job.user_id, Allowance())
+
+
+class _Cluster:
+    def __init__(self, offers: Sequence[Offer]) -> None:
+        self._offers = offers
+        self._free = {offer.worker_id: offer.free for offer in offers}
+        self._unpromised = {offer.worker_id: offer.capacity for offer in offers}
+
+    def why_never(self, job: Job) -> Reason | None:
+        if not self._offers:
+            return Reason("no_workers", "No worker is running. Start one with `trainshed worker`.")
+        able = [offer.capacity for offer in self._offers if job.needs <= offer.abilities]
+        if not able:
+            everywhere = frozenset.intersection(*(offer.abilities for offer in self._offers))
+            lacking = " and ".join(_LACKING[need] for need in sorted(job.needs - everywhere))
+            return Reason("no_suitable_worker", f"Needs {lacking}.")
+        ranks = sum(_ranks_within(capacity, job.per_rank) for capacity in able)
+        return Reason("no_suitable_worker", _why_too_large(job, able, ranks)) if ranks < job.nodes else None
+
+    def take_or_earmark(self, job: Job) -> list[str] | None:
+        """The workers on which it starts now, if any.
+
+        No more is earmarked than a worker has, so a long queue for its GPUs leaves its spare CPUs in use.
+        """
+        taken = self._choose(job, self._free)
+        for worker in taken or self._choose(job, self._unpromised) or ():
+            self._free[worker] = self._free[worker].minus(job.per_rank)
+            if not taken:
+                self._unpromised[worker] = self._unpromised[worker].minus(job.per_rank)
+        return taken
+
+    def _choose(self, job: Job, bounds: Mapping[str, Resources]) -> list[str] | None:
+        room = {
+            offer.worker_id: ranks
+            for offer in self._offers
+            if job.needs <= offer.abilities
+            and (ranks := _ranks_within(bounds[offer.worker_id], job.per_rank))
+        }
+        if sum(room.values()) < job.nodes:
             return None
-        # Of those with room, the fullest: that keeps whole workers free for large jobs.
-        worker = min(
-            large_enough, key=lambda each: (left[each].shortfall(job.per_rank), left[each].millicpus)
-        )
-        capacity[worker] -= job.per_rank
-        left[worker] -= job.per_rank
-        chosen.append(worker)
-    return chosen
+        free = {worker: self._free[worker] for worker in room}
+
+        def misfit(worker: str) -> tuple[float, ...]:
+            # Of those with room, the fullest: that keeps GPUs and whole workers free for jobs that need them.
+            return free[worker].shortfall(job.per_rank), free[worker].gpus, free[worker].millicpus
+
+        chosen = []
+        for _ in range(job.nodes):
+            worker = min((each for each in room if room[each]), key=misfit)
+            room[worker] -= 1
+            free[worker] = free[worker].minus(job.per_rank)
+            chosen.append(worker)
+        return chosen
 
 
-def _why_unplaceable(job: WaitingJob, offers: Sequence[Offer], able: Sequence[Offer]) -> Reason:
-    if not offers:
-        return Reason("no_workers", "No worker is running. Start one with `trainshed worker`.")
-    if not able:
-        lacking = (need for need in sorted(job.needs) if any(need not in each.abilities for each in offers))
-        return Reason("no_suitable_worker", f"Needs {' and '.join(_LACKING[need] for need in lacking)}.")
-    largest = max(offer.capacity.millicpus for offer in able)
-    return Reason("no_suitable_worker", f"Needs {_describe(job)}; the largest worker has {largest / 1000:g}.")
+def _ranks_within(room: Resources, per_rank: Resources) -> int:
+    return max(0, min(had // asked for had, asked in zip(room, per_rank, strict=True) if asked))
 
 
-def _describe(job: WaitingJob) -> str:
-    if job.per_rank.service_slots:
-        return "a worker's slot for preparing data"
-    cpus = job.per_rank.millicpus / 1000
-    each = f"{cpus:g} CPU" + ("" if cpus == 1 else "s")
+def _why_too_large(job: Job, able: Sequence[Resources], ranks: int) -> str:
+    for name, asked in job.per_rank._asdict().items():
+        if asked > (largest := max(getattr(capacity, name) for capacity in able)):
+            return f"Needs {amount(name, asked)}; the largest worker has {amount(name, largest).split()[0]}."
+    if not ranks:
+        return f"Needs {_describe(job)}; no one worker has all of that."
+    return f"Needs {_describe(job)}; the workers together have room for {ranks}."
+
+
+def _describe(job: Job) -> str:
+    each = job.per_rank.describe()
     return each if job.nodes == 1 else f"{job.nodes} nodes of {each}"

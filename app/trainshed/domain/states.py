@@ -1,20 +1,25 @@
 """The job's state machine, and what the end of an attempt does to it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 
 MAX_LOST_ATTEMPTS = 5
+MAX_BACKOFF_SECONDS = 600
 
 
 class JobKind(StrEnum):
     TRAINING = "training"
     PREPARATION = "preparation"
+    IMPORT = "import"
+    PREDICTION = "prediction"
 
 
 class JobState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
+    PAUSED = "paused"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -25,8 +30,9 @@ class JobState(StrEnum):
 
 
 MOVES: Mapping[JobState, frozenset[JobState]] = {
-    JobState.QUEUED: frozenset({JobState.RUNNING, JobState.FAILED, JobState.CANCELLED}),
-    JobState.RUNNING: frozenset({JobState.QUEUED, JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED}),
+    JobState.QUEUED: frozenset({JobState.RUNNING, JobState.PAUSED, JobState.FAILED, JobState.CANCELLED}),
+    JobState.RUNNING: frozenset(JobState) - {JobState.RUNNING},
+    JobState.PAUSED: frozenset({JobState.QUEUED, JobState.CANCELLED}),
     JobState.SUCCEEDED: frozenset(),
     JobState.FAILED: frozenset(),
     JobState.CANCELLED: frozenset(),
@@ -38,6 +44,7 @@ class Hold(StrEnum):
 
     INPUTS = "inputs"
     WORKERS = "workers"
+    BACKOFF = "backoff"
 
 
 class RankState(StrEnum):
@@ -71,22 +78,54 @@ class Reason:
 
 
 CANCELLED = Reason("cancelled", "Cancelled on request.")
+PAUSED = Reason("paused", "Paused on request.")
+
+
+@dataclass(frozen=True)
+class Intent:
+    """Where a running job is to go once its programs have stopped."""
+
+    state: JobState
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class RankEnd:
+    rank: int
+    outcome: Outcome
+    reason: Reason | None = None
+    trouble_at: datetime | None = None
+    """When it failed or was asked to stop."""
+
+
+def decisive_end(ends: Sequence[RankEnd]) -> RankEnd:
+    """The rank whose end is the attempt's: the first to meet trouble, since the others fail in its wake.
+
+    A lost rank comes before all, because its peers notice that it is gone long before its lease runs out.
+    """
+    lost = [end for end in ends if end.outcome is Outcome.LOST]
+    troubled = sorted((end.trouble_at, end.rank, end) for end in ends if end.trouble_at is not None)
+    return next(iter([*lost, *(end for _, _, end in troubled), *ends]))
 
 
 def after_attempt(
-    outcome: Outcome, reason: Reason | None, *, cancel_requested: bool, lost_attempts: int
+    end: RankEnd, intent: Intent | None, *, lost_attempts: int, failed_attempts: int, max_retries: int
 ) -> tuple[JobState, Reason | None]:
-    """Where a running job goes next. `lost_attempts` includes this one."""
-    if outcome is Outcome.SUCCEEDED:
-        # The work was done before any cancel reached it, so keep the model.
+    """Where a running job goes next. The counts include this attempt."""
+    if end.outcome is Outcome.SUCCEEDED:
+        # The work was done before any stop reached it, so keep the model.
         return JobState.SUCCEEDED, None
-    if cancel_requested:
-        return JobState.CANCELLED, CANCELLED
-    if outcome is Outcome.FAILED:
-        return JobState.FAILED, reason
+    if intent is not None:
+        return intent.state, intent.reason
+    if failed_attempts > max_retries:
+        return JobState.FAILED, end.reason
     if lost_attempts >= MAX_LOST_ATTEMPTS:
         return JobState.FAILED, Reason(
             "too_many_lost_workers",
             f"{lost_attempts} workers were lost while running this job. Does it exhaust their memory?",
         )
-    return JobState.QUEUED, reason
+    return JobState.QUEUED, end.reason
+
+
+def backoff_seconds(first_seconds: float, failed_attempts: int) -> float:
+    return min(first_seconds * 2.0 ** (failed_attempts - 1), MAX_BACKOFF_SECONDS)

@@ -4,12 +4,22 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from trainshed.domain.errors import FieldError
 from trainshed.domain.fields import Id, Text
 
 ItemT = TypeVar("ItemT")
+
+
+def _not_null(value: object) -> object:
+    if value is None:
+        raise ValueError("cannot be null; leave it out to keep it")
+    return value
+
+
+NotNull = AfterValidator(_not_null)
+"""For a field of a patch that may be left out, but not emptied."""
 
 
 class Document(BaseModel):

@@ -1,25 +1,54 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from trainshed.domain.fields import Id, Name, Params, Strict
 from trainshed.domain.states import JobState, Outcome, Reason
-from trainshed.schemas.common import Document, PageQuery, Progress, Resource, ResourceQuery, Visibility
+from trainshed.schemas.common import (
+    Document,
+    NotNull,
+    PageQuery,
+    Progress,
+    Resource,
+    ResourceQuery,
+    Visibility,
+)
 from trainshed.schemas.solvers import InlineSolver
 
 Tags = Annotated[list[Name], Field(max_length=100)]
 Priority = Annotated[int, Field(ge=-1000, le=1000)]
 
 
+Timeout = Annotated[float, Field(gt=0, le=366 * 24 * 3600)]
+Retries = Annotated[int, Field(ge=0, le=100)]
+
+
 class JobResources(Strict):
+    """What each node of a job gets."""
+
     cpus: float = Field(default=1, ge=0.01, le=4096)
+    memory_mb: int | None = Field(default=None, ge=1, le=2**26)
+    """In MiB. It is set aside for the job, which fails if it uses more."""
+    gpus: int = Field(default=0, ge=0, le=1024)
 
 
-class JobRequest(Strict):
-    solver_id: Id | None = None
-    solver: InlineSolver | None = None
-    """A solver for this job alone, in place of `solver_id`."""
+class Init(Strict):
+    """A model to start from: another job's, or uploaded weights."""
+
+    job_id: Id | None = None
+    datafile_id: Id | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.job_id is None) == (self.datafile_id is None):
+            raise ValueError("give either `job_id` or `datafile_id`")
+        return self
+
+
+class JobOptions(Strict):
+    """How to run a solver."""
+
     dataset_id: Id | None = None
     params: Params = {}
     name: Name | None = None
@@ -27,6 +56,21 @@ class JobRequest(Strict):
     priority: Priority = 0
     """Higher runs sooner."""
     resources: JobResources = JobResources()
+    nodes: int = Field(default=1, ge=1, le=256)
+    """How many ranks run together."""
+    timeout_seconds: Timeout | None = None
+    """How long it may be `running`, over all its attempts."""
+    max_retries: Retries = 0
+    """How often to run it again after it fails. A lost worker uses none of these."""
+    init: Init | None = None
+    allow_secrets: list[Name] = Field(default=[], max_length=100)
+    """Those of your secrets that someone else's solver may have."""
+
+
+class JobRequest(JobOptions):
+    solver_id: Id | None = None
+    solver: InlineSolver | None = None
+    """A solver for this job alone, in place of `solver_id`."""
     visibility: Visibility | None = None
 
     @model_validator(mode="after")
@@ -40,25 +84,50 @@ class JobPatch(Strict):
     """Fields that are left out stay as they are."""
 
     name: Name | None = None
-    tags: Tags | None = None
-    priority: Priority | None = None
-    visibility: Visibility | None = None
+    tags: Annotated[Tags | None, NotNull] = None
+    priority: Annotated[Priority | None, NotNull] = None
+    visibility: Annotated[Visibility | None, NotNull] = None
+    pinned: Annotated[bool | None, NotNull] = None
 
-    @field_validator("tags", "priority", "visibility")
-    @classmethod
-    def _not_null(cls, value: object) -> object:
-        if value is None:
-            raise ValueError("cannot be null; leave it out to keep it")
-        return value
+
+class RetryRequest(Strict):
+    """What to change in the new job. Fields that are left out are the old job's."""
+
+    params: Params = {}
+    """These override the old job's by name."""
+    resources: Annotated[JobResources | None, NotNull] = None
+    timeout_seconds: Timeout | None = None
+    max_retries: Annotated[Retries | None, NotNull] = None
+
+
+class DryRun(Document):
+    """The request is valid, and nothing was queued."""
+
+    reason: Reason | None
+    """What the job would wait for. It is null if the job would start now."""
 
 
 class JobQuery(ResourceQuery):
-    state: JobState | None = None
+    state: list[JobState] = Field(default=[], max_length=len(JobState))
+    """Repeat it for jobs in any of several states."""
+    tag: Tags = []
+    """Repeat it for jobs that have all of several tags."""
+    name: Name | None = None
+    solver_id: Id | None = None
+    dataset_id: Id | None = None
+    sweep_id: Id | None = None
+    pinned: bool | None = None
+    sort: Name = "-created_at"
+    """`created_at`, `started_at`, `finished_at`, `priority` or `metrics.NAME`, after `-` for the largest
+    first. Jobs without the value come last."""
 
 
 class TrainingJob(Resource):
     version: int
     """Sent as the ETag. It covers the state and the editable fields, not phase, metrics or progress."""
+    sweep_id: str | None
+    retry_of: str | None
+    """The job from whose checkpoint `/retry` made this one."""
     solver_id: str
     solver: InlineSolver | None
     """The solver, if the request had it inline."""
@@ -68,7 +137,16 @@ class TrainingJob(Resource):
     tags: list[str]
     priority: int
     resources: JobResources
+    nodes: int
+    timeout_seconds: float | None
+    max_retries: int
+    init: Init | None
+    allow_secrets: list[str]
+    pinned: bool
+    """A pinned job cannot be deleted."""
     state: JobState
+    requested_state: JobState | None
+    """Where a running job goes once its programs have stopped, after a cancel, a pause or its timeout."""
     phase: str | None
     """What a running job is doing. New phases may appear."""
     reason: Reason | None
@@ -107,6 +185,7 @@ class RankRecord(Document):
     rank: int
     worker_id: str
     outcome: Outcome | None
+    reason: Reason | None
     exit_code: int | None
     log_complete: bool
     claimed_at: datetime | None

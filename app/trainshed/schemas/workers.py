@@ -6,14 +6,20 @@ from trainshed.schemas.common import Document, Identified
 
 class Capacity(Document):
     cpus: float
+    memory_mb: int
+    gpus: int
 
 
 class Worker(Identified):
     state: WorkerState
     host: str
     pid: int
+    address: str
+    """Where the other ranks of a multi-node job reach it."""
     isolation: str
     """`bubblewrap` or `none`."""
+    abilities: list[str]
+    """The runtimes that it can provide, and whether jobs may run `user_code` and use the `network`."""
     capacity: Capacity
     free: Capacity
     created_at: datetime

@@ -37,6 +37,10 @@ def replace(
 ) -> None:
     dropped = delete(ArtifactRow).where(_in(job_id, folder)).returning(ArtifactRow.blob_key)
     blobs.release(backend, tx, tx.connection().scalars(dropped).all())
+    add(tx, job_id, folder, files)
+
+
+def add(tx: Transaction, job_id: str, folder: str, files: Mapping[str, Blob]) -> None:
     if files:
         blobs.adopt(tx, [blob.key for blob in files.values()])
         rows = [{"job_id": job_id, "path": folder + path, **blob.columns} for path, blob in files.items()]

@@ -1,69 +1,71 @@
 """What a worker is told of a rank that it has claimed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import select
-
-from trainshed.domain.datasets import DatasetFormat
-from trainshed.services import artifacts, datafiles, leases, solvers
+from trainshed.domain.errors import JobFailure
+from trainshed.domain.resources import Resources
+from trainshed.services import artifacts, datafiles, datasets, leases, solvers, uses
 from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob, NamedBlob
+from trainshed.services.datasets import Contents, Preparation
 from trainshed.services.leases import Claim
 from trainshed.services.recipes import Ingredients
 from trainshed.store.database import Transaction
-from trainshed.store.tables import DatafileRow, DatasetRow, JobRow, SolverRow, UseRow
+from trainshed.store.tables import DatafileRow, DatasetRow, JobRow, SolverRow
 from trainshed.trainers.registry import SPEC
+
+Model = NamedBlob | Mapping[str, Blob]
+"""An upload, which may be an archive, or the files of a job's model."""
 
 
 @dataclass(frozen=True)
 class Training:
     ingredients: Ingredients
-    splits: Mapping[str, Blob]
-    """A tar for each split of the dataset."""
+    data: Contents | None
+    init: Model | None
 
 
-@dataclass(frozen=True)
-class Preparation:
-    format: DatasetFormat
-    splits: Mapping[str, Sequence[NamedBlob]]
-    test_fraction: float | None
-    seed: int
+Work = Training | Preparation
 
 
 @dataclass(frozen=True)
 class Assignment:
     user_id: str
     nodes: int
-    cpus: float
-    work: Training | Preparation
+    resources: Resources
+    work: Work
     checkpoint: Mapping[str, Blob]
 
 
 def load(backend: Backend, claim: Claim) -> Assignment:
     with backend.transaction() as tx:
         job, _ = leases.hold(tx, claim)
-        used = (
-            select(DatafileRow)
-            .join(UseRow, UseRow.used_id == DatafileRow.id)
-            .where(UseRow.holder_id == job.id)
-        )
-        files = list(tx.scalars(used))
-        work = _preparation(job, files) if isinstance(job, DatasetRow) else _training(tx, job, files)
-        checkpoint = artifacts.contents(tx, job.id, Folder.CHECKPOINT) if job.attempt > 1 else {}
-        return Assignment(job.user_id, job.nodes, job.millicpus / 1000, work, checkpoint)
+        resumes = job.attempt > 1 or job.retry_of is not None
+        checkpoint = artifacts.contents(tx, job.id, Folder.CHECKPOINT) if resumes else {}
+        return Assignment(job.user_id, job.nodes, Resources.of(job), _work(tx, job), checkpoint)
 
 
-def _training(tx: Transaction, job: JobRow, files: list[DatafileRow]) -> Training:
+def _work(tx: Transaction, job: JobRow) -> Work:
+    if isinstance(job, DatasetRow):
+        return datasets.preparation(tx, job)
+    dataset = tx.get_one(DatasetRow, job.dataset_id) if job.dataset_id else None
+    return Training(ingredients(tx, job), datasets.contents(tx, dataset) if dataset else None, _init(tx, job))
+
+
+def ingredients(tx: Transaction, job: JobRow) -> Ingredients:
+    """Those of a training job."""
     spec = SPEC.validate_python(tx.get_one(SolverRow, job.solver_id).spec)
     dataset = tx.get_one(DatasetRow, job.dataset_id) if job.dataset_id else None
-    tars = artifacts.contents(tx, dataset.id, Folder.MODEL) if dataset else {}
-    splits = {name.removesuffix(".tar"): blob for name, blob in tars.items()}
-    return Training(solvers.Inputs(files, dataset).ingredients(spec, job.params), splits)
+    return solvers.Inputs(uses.used_by(tx, job, DatafileRow), dataset).ingredients(spec, job.params)
 
 
-def _preparation(dataset: DatasetRow, files: list[DatafileRow]) -> Preparation:
-    by_id = {row.id: datafiles.named_blob(row) for row in files}
-    splits = {name: [by_id[id] for id in split["datafile_ids"]] for name, split in dataset.splits.items()}
-    return Preparation(dataset.format, splits, dataset.test_fraction, dataset.seed)
+def _init(tx: Transaction, job: JobRow) -> Model | None:
+    if job.init is None:
+        return None
+    if (source := job.init["job_id"]) is None:
+        return datafiles.named_blob(tx.get_one(DatafileRow, job.init["datafile_id"]))
+    if model := artifacts.contents(tx, source, Folder.MODEL):
+        return model
+    raise JobFailure("input_failed", f"The job {source}, which `init` names, left no model.")

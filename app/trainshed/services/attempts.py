@@ -1,13 +1,15 @@
 """How ranks end, and with the last of them the attempt."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
+from typing import Any
 
 from pydantic import JsonValue
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, select
 
-from trainshed.domain.states import JobState, Outcome, RankState, Reason, after_attempt
+from trainshed.domain import states
+from trainshed.domain.states import Hold, Intent, JobState, Outcome, RankEnd, RankState, Reason
 from trainshed.services import artifacts, leases, scheduling, transitions
 from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
@@ -15,9 +17,10 @@ from trainshed.services.blobs import Blob
 from trainshed.services.leases import Claim
 from trainshed.store.broker import CheckIn
 from trainshed.store.database import Transaction
-from trainshed.store.tables import IS_LIVE, NOW, AttemptRow, JobRow, RankRow
+from trainshed.store.tables import IS_LIVE, NOW, JobRow, RankRow
 
 WORKER_STOPPED = Reason("worker_stopped", "Its worker shut down, so it will run again.")
+STOP_REQUESTED = Reason("stop_requested", "The service asked it to stop.")
 WORKER_LOST = Reason("worker_lost", "Its worker stopped answering, so it will run again.")
 
 
@@ -38,6 +41,7 @@ class Ending:
     log_complete: bool = True
     result: JsonValue = None
     warnings: list[str] = field(default_factory=list)
+    runtime: dict[str, Any] | None = None
     files: dict[Folder, Mapping[str, Blob]] = field(default_factory=dict)
 
 
@@ -45,9 +49,22 @@ def report(backend: Backend, claim: Claim, status: Status, running_for: timedelt
     """`running_for` dates the first step's start by the database's clock rather than the worker's."""
     with backend.transaction() as tx:
         job, rank = leases.hold(tx, claim)
-        job.phase, job.reason, job.warnings = status.phase, status.obstacle, _all_storable(status.warnings)
+        if rank.rank == 0:
+            job.phase, job.reason, job.warnings = (
+                status.phase,
+                status.obstacle,
+                _all_storable(status.warnings),
+            )
         if running_for is not None and rank.started_at is None:
             rank.started_at = NOW - running_for
+
+
+def report_trouble(backend: Backend, claim: Claim, since: timedelta) -> None:
+    """Stop the other ranks now, while this one still has its files to store."""
+    with backend.transaction() as tx:
+        job, rank = leases.hold(tx, claim)
+        rank.trouble_at = rank.trouble_at or NOW - since
+        _stop_ranks(tx, job)
 
 
 def finish(backend: Backend, claim: Claim, ending: Ending) -> None:
@@ -55,10 +72,14 @@ def finish(backend: Backend, claim: Claim, ending: Ending) -> None:
     with backend.transaction() as tx:
         job, rank = leases.hold(tx, claim)
         for folder, files in ending.files.items():
-            artifacts.replace(backend, tx, job.id, folder, files)
-        rank.exit_code = job.exit_code = ending.exit_code
-        rank.log_complete = ending.log_complete
-        job.result, job.warnings = ending.result, _all_storable(ending.warnings)
+            if folder is Folder.OUTPUT and job.nodes > 1:
+                artifacts.add(tx, job.id, f"{folder}rank-{rank.rank}/", files)
+            else:
+                artifacts.replace(backend, tx, job.id, folder, files)
+        rank.exit_code, rank.log_complete = ending.exit_code, ending.log_complete
+        if rank.rank == 0:
+            job.result, job.runtime = ending.result, ending.runtime
+        rank.warnings = _all_storable(ending.warnings)
         reason = ending.reason and Reason(ending.reason.code, _storable(ending.reason.message))
         _end(backend, tx, job, [rank], ending.outcome, reason)
     scheduling.after_release(backend, job.kind)
@@ -86,11 +107,11 @@ def end_ranks(
             _end(backend, tx, job, ranks, outcome, reason)
 
 
-def ask_to_stop(backend: Backend, tx: Transaction, job: JobRow, reason: Reason) -> None:
-    """For a running job, locked by the caller, whose stored intent tells its workers to stop."""
-    unclaimed = _stop_claimed_ranks(tx, job)
-    if unclaimed:
-        _end(backend, tx, job, unclaimed, Outcome.INTERRUPTED, reason)
+def ask_to_stop(backend: Backend, tx: Transaction, job: JobRow, intent: Intent) -> None:
+    """Store where a running job is to go, and tell its workers to stop."""
+    transitions.edit(tx, job, requested_state=intent.state, requested_reason=asdict(intent.reason))
+    _stop_ranks(tx, job)
+    _conclude_if_over(backend, tx, job)
 
 
 def _end(
@@ -101,42 +122,75 @@ def _end(
     outcome: Outcome,
     reason: Reason | None,
 ) -> None:
-    attempt = tx.get_one(AttemptRow, (job.id, job.attempt))
     for rank in ranks:
-        _close(rank, outcome)
-    if outcome is not Outcome.SUCCEEDED and attempt.outcome is None:
-        attempt.outcome, attempt.reason = outcome, reason
-        if outcome is Outcome.LOST and any(rank.claim for rank in ranks):
-            job.lost_attempts += 1
-        for rank in _stop_claimed_ranks(tx, job):
-            _close(rank, Outcome.INTERRUPTED)
-    if _live_ranks(tx, job.id):
-        return
-    attempt.outcome = attempt.outcome or Outcome.SUCCEEDED
-    state, reason = after_attempt(
-        attempt.outcome,
-        attempt.reason,
-        cancel_requested=job.cancel_requested,
-        lost_attempts=job.lost_attempts,
-    )
-    if state is JobState.SUCCEEDED:
-        job.has_model = artifacts.exist(tx, job.id, Folder.MODEL)
-    else:
-        artifacts.replace(backend, tx, job.id, Folder.MODEL, {})
-    transitions.move(tx, job, state, reason)
+        _close(rank, outcome, reason)
+    if outcome is not Outcome.SUCCEEDED:
+        _stop_ranks(tx, job)
+    _conclude_if_over(backend, tx, job)
 
 
-def _close(rank: RankRow, outcome: Outcome) -> None:
-    rank.state, rank.outcome, rank.finished_at = RankState.ENDED, outcome, NOW
+def _close(rank: RankRow, outcome: Outcome, reason: Reason | None) -> None:
+    rank.state, rank.outcome, rank.reason, rank.finished_at = RankState.ENDED, outcome, reason, NOW
+    if outcome is not Outcome.SUCCEEDED and rank.trouble_at is None:
+        rank.trouble_at = NOW
     if rank.claim is None:
         rank.log_complete = True  # nothing ran, so nothing is missing
 
 
-def _stop_claimed_ranks(tx: Transaction, job: JobRow) -> list[RankRow]:
-    """Nudge the workers that run the job, and return the live ranks that none has claimed."""
-    ranks = _live_ranks(tx, job.id)
-    tx.outbox += (CheckIn(rank.worker_id) for rank in ranks if rank.claim)
-    return [rank for rank in ranks if not rank.claim]
+def _stop_ranks(tx: Transaction, job: JobRow) -> None:
+    for rank in _live_ranks(tx, job.id):
+        if rank.claim is None:
+            _close(rank, Outcome.INTERRUPTED, STOP_REQUESTED)
+        elif not rank.stop_requested:
+            rank.stop_requested = True
+            tx.outbox.append(CheckIn(rank.worker_id))
+
+
+def _conclude_if_over(backend: Backend, tx: Transaction, job: JobRow) -> None:
+    of_attempt = select(RankRow).where(RankRow.job_id == job.id, RankRow.attempt == job.attempt)
+    ranks = tx.scalars(of_attempt.order_by(RankRow.rank).execution_options(populate_existing=True)).all()
+    ends = [RankEnd(each.rank, each.outcome, each.reason, each.trouble_at) for each in ranks if each.outcome]
+    if len(ends) < len(ranks):
+        return
+    end = states.decisive_end(ends)
+    if end.outcome is Outcome.FAILED and end.reason and job.nodes > 1:
+        end = replace(
+            end, reason=replace(end.reason, message=f"Rank {end.rank} failed first: {end.reason.message}")
+        )
+    intent = None
+    if job.requested_state and job.requested_reason:
+        intent = Intent(job.requested_state, Reason(**job.requested_reason))
+    failed = end.outcome is Outcome.FAILED and intent is None
+    counts = {
+        "failed_attempts": job.failed_attempts + failed,
+        "lost_attempts": job.lost_attempts
+        + any(each.claim and each.outcome is Outcome.LOST for each in ranks),
+    }
+    state, reason = states.after_attempt(end, intent, max_retries=job.max_retries, **counts)
+    columns: dict[str, Any] = {
+        **counts,
+        "exit_code": ranks[end.rank].exit_code,
+        "warnings": _warnings(job, ranks),
+    }
+    if job.deadline is not None:
+        columns["seconds_left"] = func.greatest(0, func.extract("epoch", JobRow.deadline - NOW))
+    if state is JobState.SUCCEEDED:
+        columns["has_model"] = artifacts.exist(tx, job.id, Folder.MODEL)
+    else:
+        artifacts.replace(backend, tx, job.id, Folder.MODEL, {})
+    if failed and state is JobState.QUEUED:
+        pause = states.backoff_seconds(backend.settings.retry_backoff_seconds, counts["failed_attempts"])
+        columns |= {"hold": Hold.BACKOFF, "not_before": NOW + timedelta(seconds=pause)}
+        plan = f"Retry {counts['failed_attempts']} of {job.max_retries} follows after {pause:g} s."
+        reason = Reason("retrying", f"{plan} {reason.message if reason else ''}")
+    transitions.move(tx, job, state, reason, **columns)
+
+
+def _warnings(job: JobRow, ranks: Sequence[RankRow]) -> list[str]:
+    """Rank 0's, and then those that only other ranks have."""
+    first = job.warnings if ranks[0].warnings is None else ranks[0].warnings
+    others = ((rank.rank, text) for rank in ranks[1:] for text in rank.warnings or () if text not in first)
+    return [*first, *(f"Rank {number}: {text}" for number, text in others)]
 
 
 def _live_ranks(tx: Transaction, job_id: str, *conditions: ColumnElement[bool]) -> Sequence[RankRow]:

@@ -1,16 +1,22 @@
 """Datasets, each prepared from datafiles by a job of its own."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
 from pydantic import TypeAdapter
 
-from trainshed.domain.datasets import DatasetFacts, DatasetSummary
+from trainshed.domain.datasets import DatasetFacts, DatasetFormat, DatasetSummary
 from trainshed.domain.ids import new_id
 from trainshed.domain.splitting import splits_after_carving
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
-from trainshed.services import access, jobs, pages, scheduling, transitions, uses
+from trainshed.services import access, artifacts, jobs, pages, scheduling, transitions, uses
 from trainshed.services.access import Caller
+from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
+from trainshed.services.blobs import Blob, NamedBlob
+from trainshed.services.datafiles import named_blob
 from trainshed.services.idempotency import Once
 from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, DatasetRow
@@ -21,6 +27,23 @@ _READINESS = {
     JobState.FAILED: Readiness.FAILED,
     JobState.CANCELLED: Readiness.FAILED,
 }
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The work of a dataset's own job."""
+
+    format: DatasetFormat
+    splits: Mapping[str, Sequence[NamedBlob]]
+    test_fraction: float | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a worker needs to give a ready dataset to a job."""
+
+    tars: Mapping[str, Blob]
 
 
 def create(backend: Backend, once: Once, request: DatasetRequest) -> Dataset:
@@ -36,7 +59,7 @@ def create(backend: Backend, once: Once, request: DatasetRequest) -> Dataset:
             **request.model_dump(exclude={"visibility"}),
             **access.ownership(backend, once.caller, request.visibility),
         )
-        transitions.enqueue(tx, row)
+        transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, datafiles))
         uses.record(tx, row, datafiles)
         return _document(row)
 
@@ -60,6 +83,17 @@ def list_(backend: Backend, caller: Caller, query: ResourceQuery) -> Page[Datase
 def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -> None:
     with backend.transaction() as tx:
         jobs.remove(backend, tx, access.changeable(tx, caller, DatasetRow, id), versions)
+
+
+def preparation(tx: Transaction, row: DatasetRow) -> Preparation:
+    by_id = {file.id: named_blob(file) for file in uses.used_by(tx, row, DatafileRow)}
+    splits = {name: [by_id[id] for id in split["datafile_ids"]] for name, split in row.splits.items()}
+    return Preparation(row.format, splits, row.test_fraction, row.seed)
+
+
+def contents(tx: Transaction, row: DatasetRow) -> Contents:
+    tars = artifacts.contents(tx, row.id, Folder.MODEL)
+    return Contents({name.removesuffix(".tar"): blob for name, blob in tars.items()})
 
 
 def facts(row: DatasetRow) -> DatasetFacts:

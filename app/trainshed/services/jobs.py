@@ -1,19 +1,21 @@
 """What users do to work of any kind."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from sqlalchemy import select, union
 
 from trainshed.domain.errors import Conflict, StaleVersion
-from trainshed.domain.states import CANCELLED, JobKind, JobState
+from trainshed.domain.states import CANCELLED, PAUSED, Hold, Intent, JobKind, JobState, Reason
 from trainshed.services import access, attempts, blobs, scheduling, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
-from trainshed.store.tables import ArtifactRow, DatasetRow, JobRow, LogChunkRow, TrainingJobRow
+from trainshed.store.tables import NOW, ArtifactRow, JobRow, LogChunkRow
 
-TABLES: Mapping[JobKind, type[JobRow]] = {JobKind.TRAINING: TrainingJobRow, JobKind.PREPARATION: DatasetRow}
+TABLES: Mapping[JobKind, type[JobRow]] = {
+    kind: mapper.class_ for kind, mapper in JobRow.__mapper__.polymorphic_map.items()
+}
 
 Versions = Collection[int] | None
 """The versions that If-Match admits. None admits any."""
@@ -25,21 +27,83 @@ def require_version(job: JobRow, versions: Versions) -> None:
 
 
 def cancel(backend: Backend, caller: Caller, kind: JobKind, id: str, versions: Versions) -> None:
-    """A queued job is cancelled at once; a running one once its programs have stopped."""
+    _control(backend, caller, kind, id, versions, request_cancel)
 
+
+def pause(backend: Backend, caller: Caller, id: str, versions: Versions) -> None:
+    _control(backend, caller, JobKind.TRAINING, id, versions, request_pause)
+
+
+def resume(backend: Backend, caller: Caller, id: str, versions: Versions) -> None:
+    _control(backend, caller, JobKind.TRAINING, id, versions, request_resume)
+
+
+def _control(
+    backend: Backend,
+    caller: Caller,
+    kind: JobKind,
+    id: str,
+    versions: Versions,
+    request: Callable[[Backend, Transaction, JobRow], None],
+) -> None:
     def decision(tx: Transaction) -> None:
         job = access.changeable(tx, caller, TABLES[kind], id)
         require_version(job, versions)
-        if job.state is JobState.QUEUED:
-            transitions.move(tx, job, JobState.CANCELLED, CANCELLED, cancel_requested=True)
-        elif job.state is JobState.RUNNING and not job.cancel_requested:
-            transitions.edit(tx, job, cancel_requested=True)
-            attempts.ask_to_stop(backend, tx, job, CANCELLED)
-        elif job.state in (JobState.SUCCEEDED, JobState.FAILED):
-            raise Conflict(f"The {job.noun} has already {job.state}.", code="already_finished")
+        if request is request_cancel and JobState.CANCELLED in (job.state, job.requested_state):
+            return
+        if job.state.is_final:
+            raise Conflict(f"The {job.noun} has already ended as {job.state}.", code="already_finished")
+        if request is not request_cancel and _is_ending(job):
+            raise Conflict(
+                f"The {job.noun} is being stopped, to end as {job.requested_state}.", code="stopping"
+            )
+        request(backend, tx, job)
 
     transitions.decide(backend, decision)
     scheduling.after_release(backend, kind)
+
+
+def request_cancel(backend: Backend, tx: Transaction, job: JobRow, reason: Reason = CANCELLED) -> None:
+    """A waiting job is cancelled at once; a running one once its programs have stopped.
+
+    Like the next two, this leaves alone a job to which it does not apply, and may raise LostRace.
+    """
+    if job.state in (JobState.QUEUED, JobState.PAUSED):
+        transitions.move(tx, job, JobState.CANCELLED, reason)
+    elif job.state is JobState.RUNNING and job.requested_state is not JobState.CANCELLED:
+        attempts.ask_to_stop(backend, tx, job, Intent(JobState.CANCELLED, reason))
+
+
+def request_pause(backend: Backend, tx: Transaction, job: JobRow, reason: Reason = PAUSED) -> None:
+    if job.state is JobState.QUEUED:
+        transitions.move(tx, job, JobState.PAUSED, reason)
+    elif job.state is JobState.RUNNING and job.requested_state is None:
+        attempts.ask_to_stop(backend, tx, job, Intent(JobState.PAUSED, reason))
+
+
+def request_resume(backend: Backend, tx: Transaction, job: JobRow) -> None:
+    if job.requested_state is JobState.PAUSED:
+        # Its programs are stopping all the same, and then it is queued again.
+        transitions.edit(tx, job, requested_state=None, requested_reason=None)
+    elif job.state is JobState.PAUSED:
+        if pending := uses.first_pending(tx, uses.used_by(tx, job, JobRow)):
+            transitions.move(
+                tx, job, JobState.QUEUED, transitions.waiting_for_input(pending), hold=Hold.INPUTS
+            )
+        else:
+            transitions.move(tx, job, JobState.QUEUED, transitions.WAITING_FOR_TURN)
+
+
+def stop_overdue_jobs(backend: Backend, tx: Transaction) -> None:
+    overdue = select(JobRow).where(JobRow.deadline < NOW).order_by(JobRow.id)
+    for job in tx.scalars(overdue.with_for_update(key_share=True, skip_locked=True)).all():
+        if not _is_ending(job):
+            reason = Reason("timed_out", f"It ran for its timeout of {job.timeout_seconds:g} s.")
+            attempts.ask_to_stop(backend, tx, job, Intent(JobState.FAILED, reason))
+
+
+def _is_ending(job: JobRow) -> bool:
+    return job.requested_state is not None and job.requested_state.is_final
 
 
 def remove(backend: Backend, tx: Transaction, job: JobRow, versions: Versions) -> None:
@@ -47,6 +111,8 @@ def remove(backend: Backend, tx: Transaction, job: JobRow, versions: Versions) -
     require_version(job, versions)
     if job.state is JobState.RUNNING:
         raise Conflict(f"The {job.noun} {job.id} is being worked on. Cancel it first.", code="running")
+    if job.pinned:
+        raise Conflict(f"The {job.noun} {job.id} is pinned. Unpin it first.", code="pinned")
     keys = union(
         *(select(table.blob_key).where(table.job_id == job.id) for table in (ArtifactRow, LogChunkRow))
     )

@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from sqlalchemy import or_, select, update
+from sqlalchemy import or_, update
 
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import RankState
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
-from trainshed.store.tables import IS_LIVE, NOW, AttemptRow, JobRow, RankRow
+from trainshed.store.tables import IS_LIVE, NOW, JobRow, RankRow
 
 DELIVERY_TIME = timedelta(seconds=1)
 
@@ -44,7 +44,8 @@ def take(backend: Backend, claim: Claim, worker_id: str) -> None:
             raise Superseded
         rank.state, rank.claim = RankState.CLAIMED, claim.token
         rank.claimed_at, rank.lease_expires_at = NOW, NOW + backend.lease
-        job.phase = "staging"
+        if rank.rank == 0:
+            job.phase = "staging"
 
 
 def hold(tx: Transaction, claim: Claim) -> tuple[JobRow, RankRow]:
@@ -73,21 +74,17 @@ def lock_job(tx: Transaction, id: str) -> JobRow | None:
 def renew(backend: Backend, worker_id: str, tokens: Collection[str]) -> Renewal:
     """Renew these claims, and the worker's ranks that it has yet to claim."""
     mine = (RankRow.worker_id == worker_id) & or_(RankRow.claim.is_(None), RankRow.claim.in_(tokens))
-    should_stop = JobRow.cancel_requested | AttemptRow.outcome.is_not(None)
-    ranks = (
-        select(RankRow, should_stop, RankRow.reserved_at < NOW - DELIVERY_TIME)
-        .join(JobRow, JobRow.id == RankRow.job_id)
-        .join(AttemptRow, (AttemptRow.job_id == RankRow.job_id) & (AttemptRow.number == RankRow.attempt))
+    renewed = (
+        update(RankRow)
         .where(IS_LIVE, mine)
+        .values(lease_expires_at=NOW + backend.lease)
+        .returning(RankRow, RankRow.reserved_at < NOW - DELIVERY_TIME)
     )
     with backend.transaction() as tx:
-        tx.connection().execute(
-            update(RankRow).where(IS_LIVE, mine).values(lease_expires_at=NOW + backend.lease)
-        )
-        found = tx.execute(ranks).all()
+        found = tx.execute(renewed).all()
     return Renewal(
-        standing={rank.claim: stop for rank, stop, _ in found if rank.claim},
+        standing={rank.claim: rank.stop_requested for rank, _ in found if rank.claim},
         undelivered=[
-            RankId(rank.job_id, rank.attempt, rank.rank) for rank, _, late in found if late and not rank.claim
+            RankId(rank.job_id, rank.attempt, rank.rank) for rank, late in found if late and not rank.claim
         ],
     )

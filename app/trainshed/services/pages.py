@@ -1,20 +1,24 @@
 """Keyset pagination: a cursor holds the sort key of the last row, so pages neither skip nor repeat."""
 
 import base64
-import json
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from functools import cache
+from types import GenericAlias
+from typing import Annotated, Any, TypeVar
 
+from pydantic import Field, TypeAdapter
+from pydantic_core import to_json
 from sqlalchemy import BigInteger, Select, Text, literal, tuple_
 from sqlalchemy.orm import InstrumentedAttribute
 
+from trainshed.domain import fields
 from trainshed.domain.errors import InvalidInput
-from trainshed.domain.fields import require_storable
 from trainshed.schemas.common import Document, Page, PageQuery
 from trainshed.store.database import Transaction
 
 RowT = TypeVar("RowT")
 DocumentT = TypeVar("DocumentT", bound=Document)
+Position = Annotated[int, Field(ge=0, lt=2**63)]
 SortKey = Sequence[InstrumentedAttribute[Any]]
 
 
@@ -23,19 +27,15 @@ def fetch(
 ) -> tuple[Sequence[RowT], str | None]:
     """One page of `rows`, and the cursor of the next."""
     if query.cursor:
-        last = tuple_(
-            *(
-                literal(each, Text if isinstance(each, str) else BigInteger)
-                for each in _decode(query.cursor, key)
-            )
-        )
+        texts = [column.type.python_type is str for column in key]
+        values = read_cursor(query.cursor, *(fields.Text if text else Position for text in texts))
+        last = tuple_(*(literal(each, Text if isinstance(each, str) else BigInteger) for each in values))
         rows = rows.where(tuple_(*key) < last if descending else tuple_(*key) > last)
     order = [column.desc() if descending else column.asc() for column in key]
     found = tx.scalars(rows.order_by(*order).limit(query.limit + 1)).all()
     if len(found) <= query.limit:
         return found, None
-    values = [getattr(found[-2], column.key) for column in key]
-    return found[:-1], base64.urlsafe_b64encode(json.dumps(values).encode()).decode().rstrip("=")
+    return found[:-1], write_cursor(*(getattr(found[-2], column.key) for column in key))
 
 
 def page(
@@ -52,13 +52,22 @@ def page(
     return Page(items=[document.model_validate(row) for row in found], next_cursor=cursor)
 
 
-def _decode(cursor: str, key: SortKey) -> list[int | str]:
+def write_cursor(*values: object) -> str:
+    return base64.urlsafe_b64encode(to_json(values)).decode().rstrip("=")
+
+
+def read_cursor(cursor: str, *kinds: object) -> tuple[Any, ...]:
+    """The values given to `write_cursor`, which should be of these types."""
     try:
-        values: list[int | str] = json.loads(base64.urlsafe_b64decode(cursor + "=="))
-        require_storable(values)
-        fits = isinstance(values, list) and list(map(type, values)) == [each.type.python_type for each in key]
-        if fits and all(isinstance(value, str) or 0 <= value < 2**63 for value in values):
-            return values
-    except (ValueError, RecursionError):
-        pass
-    raise InvalidInput("cursor", "is not a `next_cursor` of this list")
+        values: tuple[Any, ...] = _reader(kinds).validate_json(
+            base64.urlsafe_b64decode(cursor + "=="), strict=True
+        )
+    except ValueError:
+        raise InvalidInput("cursor", "is not a `next_cursor` of this list") from None
+    return values
+
+
+@cache
+def _reader(kinds: tuple[object, ...]) -> TypeAdapter[Any]:
+    shape: Any = GenericAlias(tuple, kinds)
+    return TypeAdapter(shape)

@@ -32,9 +32,9 @@ class Ingredients:
     def trainer(self) -> Trainer[Any]:
         return TRAINERS[self.spec.trainer]
 
-    def recipe(self, backend: Backend) -> Recipe[Any]:
+    def recipe(self, backend: Backend, nodes: int = 1) -> Recipe[Any]:
         by_field = {field: self.datafiles[id] for field, id in self.trainer.datafiles(self.spec).items()}
-        return Recipe(self.spec, self.params, self.dataset, _Sources(backend, by_field))
+        return Recipe(self.spec, self.params, self.dataset, _Sources(backend, by_field), nodes)
 
 
 @dataclass(frozen=True)

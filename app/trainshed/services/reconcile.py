@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import Unavailable
 from trainshed.domain.states import Outcome, WorkerState
-from trainshed.services import attempts, blobs, idempotency, scheduling, workers
+from trainshed.services import attempts, blobs, idempotency, jobs, scheduling, workers
 from trainshed.services.backend import Backend
 from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import NOW, RankRow, ReconcilerRow, WorkerRow
@@ -28,6 +28,9 @@ def reconcile(backend: Backend) -> None:
         if has_been_steady_for_a_lease(backend, tx):
             mark_silent_workers_lost(backend, tx)
             expire_leases(backend, tx)
+    with backend.transaction() as tx:
+        jobs.stop_overdue_jobs(backend, tx)
+    scheduling.end_backoffs(backend)
     scheduling.settle_jobs_waiting_for_inputs(backend)
     scheduling.place_waiting_jobs(backend)
 

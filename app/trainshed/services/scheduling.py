@@ -1,6 +1,7 @@
-"""Feeds the placement function from the database, and carries out what it decides."""
+"""Runs the placement function, carries out what it decides, and lets held jobs back in line."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -8,33 +9,25 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, exists, func, select, text, update
 from sqlalchemy.orm import aliased
 
-from trainshed.domain import placement
 from trainshed.domain.errors import Unavailable
 from trainshed.domain.ids import RankId
-from trainshed.domain.placement import Ability, Offer, Resources, WaitingJob
-from trainshed.domain.states import Hold, JobKind, JobState, RankState, Reason, WorkerState
-from trainshed.services import artifacts, transitions
+from trainshed.domain.resources import Resources
+from trainshed.domain.states import Hold, JobKind, JobState, RankState, Reason
+from trainshed.services import artifacts, demand, transitions
 from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
 from trainshed.store.broker import Run
 from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import (
-    IS_LIVE,
     IS_PLACEABLE,
     NOW,
-    AttemptRow,
     JobRow,
     RankRow,
     UseRow,
-    WorkerRow,
     reason_columns,
 )
 
 log = logging.getLogger(__name__)
-
-WINDOW = 50
-"""How many waiting jobs of each kind one pass looks at, however long the queue."""
-_MISSED_HEARTBEATS = 3
 
 
 def place_waiting_jobs(backend: Backend) -> None:
@@ -50,58 +43,29 @@ def _place_once(backend: Backend) -> bool:
     """Return whether another pass may find more to do."""
     with backend.transaction() as tx:
         _lock_or_give_up(tx)
-        windows = [_first_in_line(tx, kind) for kind in JobKind]
-        jobs = {job.id: job for window in windows for job in window}
-        if not jobs:
+        line = {row.id: row for row in demand.first_in_line(tx)}
+        if not line:
             return False
-        decisions = placement.place([_as_waiting(job) for job in jobs.values()], _offers(backend, tx))
+        decisions = demand.decide(backend, tx, [demand.as_job(row) for row in line.values()])
         for id, workers in decisions.placed.items():
+            job = tx.get(JobRow, id)
             with suppress(transitions.LostRace):  # cancelled or edited just now
-                _reserve(backend, tx, jobs[id], workers)
+                if job is not None and job.state is JobState.QUEUED and job.hold is None:
+                    _reserve(backend, tx, job, workers)
         for id, reason in decisions.waiting.items():
-            _explain(tx, jobs[id], reason, None)
+            if reason != Reason(line[id].reason_code, line[id].reason_message):
+                _explain(tx, id, reason, None)
         for id, reason in decisions.unplaceable.items():
-            _explain(tx, jobs[id], reason, Hold.WORKERS)
-    return any(
-        len(window) == WINDOW and any(job.id not in decisions.waiting for job in window) for window in windows
-    )
+            _explain(tx, id, reason, Hold.WORKERS)
+    windows = Counter((row.user_id, row.service_slots) for row in line.values())
+    moved = {(line[id].user_id, line[id].service_slots) for id in line.keys() - decisions.waiting.keys()}
+    return any(windows[window] == demand.WINDOW for window in moved)
 
 
 def _lock_or_give_up(tx: Transaction) -> None:
     """A request runs this in passing, and must not wait for a frozen process to lose the lock."""
     tx.execute(text("SET LOCAL lock_timeout = '1s'"))
     tx.lock(Lock.PLACEMENT)
-
-
-def _first_in_line(tx: Transaction, kind: JobKind) -> Sequence[JobRow]:
-    placeable = select(JobRow).where(JobRow.kind == kind, IS_PLACEABLE)
-    return tx.scalars(placeable.order_by(JobRow.priority.desc(), JobRow.seq).limit(WINDOW)).all()
-
-
-def _as_waiting(job: JobRow) -> WaitingJob:
-    needs = frozenset(map(Ability, job.needs))
-    return WaitingJob(job.id, Resources(job.millicpus, job.service_slots), job.nodes, needs)
-
-
-def _offers(backend: Backend, tx: Transaction) -> list[Offer]:
-    silence = timedelta(seconds=_MISSED_HEARTBEATS * backend.settings.heartbeat_seconds)
-    responsive: ColumnElement[bool] = WorkerRow.seen_at > NOW - silence
-    busy = resources_in_use(tx)
-    offers = []
-    for worker, heard in tx.execute(
-        select(WorkerRow, responsive).where(WorkerRow.state == WorkerState.ACTIVE).order_by(WorkerRow.seq)
-    ):
-        capacity = Resources(worker.millicpus, worker.service_slots)
-        # A worker that has gone quiet may be dead, and a job placed there would wait out a whole lease.
-        free = capacity - busy.get(worker.id, Resources()) if heard else Resources()
-        offers.append(Offer(worker.id, capacity, free, frozenset(map(Ability, worker.abilities))))
-    return offers
-
-
-def resources_in_use(tx: Transaction) -> dict[str, Resources]:
-    sums = select(RankRow.worker_id, func.sum(RankRow.millicpus), func.sum(RankRow.service_slots))
-    rows = tx.execute(sums.where(IS_LIVE).group_by(RankRow.worker_id))
-    return {worker: Resources(millicpus, slots) for worker, millicpus, slots in rows}
 
 
 def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[str]) -> None:
@@ -112,13 +76,12 @@ def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[s
         attempt=job.attempt + 1,
         phase="starting",
         started_at=func.coalesce(JobRow.started_at, NOW),
+        deadline=None if job.seconds_left is None else NOW + timedelta(seconds=job.seconds_left),
     )
     if job.attempt > 1:
         # Only the checkpoint and the metrics carry over from the attempt before.
         job.exit_code, job.progress, job.result, job.warnings = None, None, None, []
         artifacts.replace(backend, tx, job.id, Folder.OUTPUT, {})
-    tx.add(AttemptRow(job_id=job.id, number=job.attempt))
-    tx.flush()
     for number, worker in enumerate(workers):
         tx.add(
             RankRow(
@@ -126,8 +89,7 @@ def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[s
                 attempt=job.attempt,
                 rank=number,
                 worker_id=worker,
-                millicpus=job.millicpus,
-                service_slots=job.service_slots,
+                **Resources.of(job)._asdict(),
                 state=RankState.RESERVED,
                 lease_expires_at=NOW + backend.lease,
             )
@@ -135,15 +97,19 @@ def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[s
         tx.outbox.append(Run(worker, RankId(job.id, job.attempt, number)))
 
 
-def _explain(tx: Transaction, job: JobRow, reason: Reason, hold: Hold | None) -> None:
-    if (job.reason, job.hold) != (reason, hold):
-        still_queued = update(JobRow).where(JobRow.id == job.id, JobRow.state == JobState.QUEUED)
-        tx.connection().execute(still_queued.values(hold=hold, **reason_columns(reason)))
+def _explain(tx: Transaction, id: str, reason: Reason, hold: Hold | None) -> None:
+    still_in_line = update(JobRow).where(JobRow.id == id, IS_PLACEABLE)
+    tx.connection().execute(still_in_line.values(hold=hold, **reason_columns(reason)))
 
 
 def reconsider_unplaceable_jobs(tx: Transaction) -> None:
-    """For when a worker joins. The caller holds the placement lock."""
+    """For when a worker joins or a user's limits change. The caller holds the placement lock."""
     _lift_hold(tx, JobRow.hold == Hold.WORKERS)
+
+
+def end_backoffs(backend: Backend) -> None:
+    with backend.transaction() as tx:
+        _lift_hold(tx, (JobRow.hold == Hold.BACKOFF) & (JobRow.not_before <= NOW))
 
 
 def settle_jobs_waiting_for_inputs(backend: Backend) -> None:

@@ -1,23 +1,23 @@
 """Checks a request for a training job, and queues it."""
 
 import json
+import sys
 from dataclasses import dataclass
 
 from pydantic import JsonValue
 
 from trainshed.domain.errors import InvalidInput
 from trainshed.domain.ids import new_id
-from trainshed.domain.placement import Ability
-from trainshed.domain.states import JobState
+from trainshed.domain.resources import Ability, Resources
 from trainshed.schemas.common import Visibility
-from trainshed.schemas.jobs import JobRequest, TrainingJob
+from trainshed.schemas.jobs import DryRun, Init, JobRequest, TrainingJob
 from trainshed.schemas.solvers import InlineSolver, Solver
-from trainshed.services import access, scheduling, solvers, training_jobs, transitions, uses
+from trainshed.services import access, demand, scheduling, solvers, training_jobs, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
 from trainshed.store.database import Transaction
-from trainshed.store.tables import SolverRow, TrainingJobRow
+from trainshed.store.tables import DatafileRow, Owned, SolverRow, TrainingJobRow
 from trainshed.trainers.registry import TRAINERS, Spec
 
 MAX_PARAMS = 500
@@ -34,6 +34,11 @@ class _Resolved:
     params: dict[str, JsonValue]
     inputs: solvers.Inputs
     solver: SolverRow | InlineSolver
+    init: Owned | None
+
+    @property
+    def used(self) -> list[Owned]:
+        return [*self.inputs.rows, *filter(None, [self.init])]
 
 
 def submit(backend: Backend, once: Once, request: JobRequest) -> TrainingJob:
@@ -41,24 +46,28 @@ def submit(backend: Backend, once: Once, request: JobRequest) -> TrainingJob:
         backend,
         request,
         TrainingJob,
-        insert_rows=lambda tx: _enqueue(backend, tx, once.caller, request),
-        check=lambda: _check(backend, once.caller, request),
+        insert_rows=lambda tx: training_jobs.documents(tx, [enqueue(backend, tx, once.caller, request)])[0],
+        check=lambda: check(backend, once.caller, request),
     )
     scheduling.place_waiting_jobs(backend)
     return job
 
 
-def _resolve(tx: Transaction, caller: Caller, request: JobRequest) -> _Resolved:
-    solver = request.solver or access.usable(tx, caller, SolverRow, request.solver_id or "", "solver_id")
-    defaults = solver if isinstance(solver, InlineSolver) else Solver.from_row(solver)
-    # Another user's solver lends the caller nothing: its datafiles and dataset must be usable too.
-    inputs = solvers.find_inputs(
-        tx, caller, defaults.spec, request.dataset_id or defaults.dataset_id, "solver.spec"
-    )
-    return _Resolved(defaults.spec, defaults.params | request.params, inputs, solver)
+def dry_run(backend: Backend, caller: Caller, request: JobRequest) -> DryRun:
+    check(backend, caller, request)
+    with backend.transaction() as tx:
+        resolved = _resolve(tx, caller, request)
+        if pending := uses.first_pending(tx, resolved.used):
+            return DryRun(reason=transitions.waiting_for_input(pending))
+        row = _row(backend, caller, request, resolved)
+        row.seq = sys.maxsize
+        line = [*map(demand.as_job, demand.first_in_line(tx)), demand.as_job(row)]
+        decisions = demand.decide(backend, tx, line)
+    return DryRun(reason=(decisions.waiting | decisions.unplaceable).get(row.id))
 
 
-def _check(backend: Backend, caller: Caller, request: JobRequest) -> None:
+def check(backend: Backend, caller: Caller, request: JobRequest) -> None:
+    """Raise what would refuse this request. It may read blobs, so it runs in no transaction."""
     with backend.transaction() as tx:
         resolved = _resolve(tx, caller, request)
     if len(resolved.params) > MAX_PARAMS or len(json.dumps(resolved.params)) > MAX_PARAMS_BYTES:
@@ -68,33 +77,65 @@ def _check(backend: Backend, caller: Caller, request: JobRequest) -> None:
         )
     ingredients = resolved.inputs.ingredients(resolved.spec, resolved.params)
     try:
-        ingredients.trainer.check_job(ingredients.recipe(backend))
+        ingredients.trainer.check_job(ingredients.recipe(backend, request.nodes))
     except InvalidInput as error:
         if error.field.startswith("spec"):
             raise InvalidInput(f"solver.{error.field}", error.cause) from None
         raise
 
 
-def _enqueue(backend: Backend, tx: Transaction, caller: Caller, request: JobRequest) -> TrainingJob:
+def enqueue(
+    backend: Backend, tx: Transaction, caller: Caller, request: JobRequest, *, sweep_id: str | None = None
+) -> TrainingJobRow:
+    """Store a request that has been checked. After the commit, place the waiting jobs."""
     resolved = _resolve(tx, caller, request)
-    solver, dataset = resolved.solver, resolved.inputs.dataset
+    solver = resolved.solver
     if isinstance(solver, InlineSolver):
         solver = solvers.add(backend, tx, caller, solver, Visibility.PRIVATE)
-    needs = TRAINERS[resolved.spec.trainer].needs - ({Ability.USER_CODE} if caller.admin else set())
-    row = TrainingJobRow(
+    row = _row(backend, caller, request, resolved)
+    row.solver_id, row.sweep_id = solver.id, sweep_id
+    transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, resolved.used))
+    uses.record(tx, row, [solver, *resolved.used])
+    return row
+
+
+def needs(caller: Caller, spec: Spec, nodes: int = 1) -> list[Ability]:
+    """What a worker must be able to do, to run this spec for this caller."""
+    abilities = TRAINERS[spec.trainer].needs | ({Ability.NETWORK} if nodes > 1 else set())
+    return sorted(abilities - ({Ability.USER_CODE} if caller.admin else set()))
+
+
+def _resolve(tx: Transaction, caller: Caller, request: JobRequest) -> _Resolved:
+    solver = request.solver or access.usable(tx, caller, SolverRow, request.solver_id or "", "solver_id")
+    defaults = solver if isinstance(solver, InlineSolver) else Solver.from_row(solver)
+    # Another user's solver lends the caller nothing: its datafiles and dataset must be usable too.
+    inputs = solvers.find_inputs(
+        tx, caller, defaults.spec, request.dataset_id or defaults.dataset_id, "solver.spec"
+    )
+    init = _find_init(tx, caller, request.init) if request.init else None
+    return _Resolved(defaults.spec, defaults.params | request.params, inputs, solver, init)
+
+
+def _find_init(tx: Transaction, caller: Caller, init: Init) -> Owned:
+    if init.job_id is None:
+        return access.usable(tx, caller, DatafileRow, init.datafile_id or "", "init.datafile_id")
+    job = access.usable(tx, caller, TrainingJobRow, init.job_id, "init.job_id")
+    if job.state.is_final and not job.has_model:
+        raise InvalidInput("init.job_id", f"the job {job.id} ended as {job.state} and left no model")
+    return job
+
+
+def _row(backend: Backend, caller: Caller, request: JobRequest, resolved: _Resolved) -> TrainingJobRow:
+    copied = {"name", "tags", "priority", "nodes", "timeout_seconds", "max_retries", "init", "allow_secrets"}
+    dataset, resources = resolved.inputs.dataset, request.resources
+    return TrainingJobRow(
         id=new_id("job"),
-        name=request.name,
-        tags=request.tags,
-        priority=request.priority,
-        solver_id=solver.id,
+        **request.model_dump(include=copied),
+        **Resources(round(resources.cpus * 1000), resources.memory_mb or 0, resources.gpus)._asdict(),
+        **access.ownership(backend, caller, request.visibility),
         owns_solver=request.solver is not None,
         dataset_id=dataset.id if dataset else None,
         params=resolved.params,
-        millicpus=round(request.resources.cpus * 1000),
-        needs=sorted(needs),
-        **access.ownership(backend, caller, request.visibility),
+        seconds_left=request.timeout_seconds,
+        needs=needs(caller, resolved.spec, request.nodes),
     )
-    pending = dataset.id if dataset and dataset.state is not JobState.SUCCEEDED else None
-    transitions.enqueue(tx, row, waiting_for=pending)
-    uses.record(tx, row, [solver, *resolved.inputs.rows])
-    return training_jobs.documents(tx, [row])[0]

@@ -24,13 +24,15 @@ _ADMIN_TOKEN_ID = "tok_admin"
 def authenticate(backend: Backend, token: str) -> Caller:
     with backend.transaction() as tx:
         user = tx.execute(
-            select(UserRow.id, UserRow.admin)
+            select(UserRow.id, UserRow.admin, UserRow.disabled)
             .join(TokenRow)
             .where(TokenRow.digest == token_digest(token))
             .where(or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > NOW))
         ).first()
     if user is None:
         raise Unauthenticated("This token is unknown, deleted or expired.")
+    if user.disabled:
+        raise Unauthenticated("This token's user is disabled. Ask an admin.", code="user_disabled")
     return Caller(user.id, user.admin)
 
 

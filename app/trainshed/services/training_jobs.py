@@ -8,7 +8,7 @@ from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.jobs import HistoryEntry, JobPatch, JobQuery, JobResources, RankRecord, TrainingJob
 from trainshed.schemas.solvers import InlineSolver
-from trainshed.services import access, jobs, pages, transitions, uses
+from trainshed.services import access, job_search, jobs, pages, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
@@ -21,11 +21,8 @@ def get(backend: Backend, caller: Caller, id: str) -> TrainingJob:
 
 
 def list_(backend: Backend, caller: Caller, query: JobQuery) -> Page[TrainingJob]:
-    rows = access.listable(caller, TrainingJobRow, query)
-    if query.state is not None:
-        rows = rows.where(TrainingJobRow.state == query.state)
     with backend.transaction() as tx:
-        found, cursor = pages.fetch(tx, rows, query, [TrainingJobRow.seq], descending=True)
+        found, cursor = job_search.find(tx, caller, query)
         return Page(items=documents(tx, found), next_cursor=cursor)
 
 
@@ -81,7 +78,7 @@ def documents(tx: Transaction, rows: Sequence[TrainingJobRow]) -> list[TrainingJ
             row,
             solver=inline.get(row.solver_id) if row.owns_solver else None,
             labels=labels.get(row.dataset_id, []),
-            resources=JobResources(cpus=row.millicpus / 1000),
+            resources=JobResources(cpus=row.millicpus / 1000, memory_mb=row.memory_mb or None, gpus=row.gpus),
             metrics=dict(sorted(row.metrics.items())),
             stdout_url=f"/v1/training-jobs/{row.id}/logs/stdout",
             stderr_url=f"/v1/training-jobs/{row.id}/logs/stderr",

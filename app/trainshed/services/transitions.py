@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from trainshed.domain.states import MOVES, Hold, JobState, Reason
 from trainshed.services.backend import Backend
-from trainshed.store.broker import Changed
+from trainshed.store.broker import TRIALS_TOPIC, Changed
 from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, JobRow, TransitionRow, reason_columns
 
@@ -24,12 +24,15 @@ class IllegalMove(Exception):
     """A fault in the caller, which should have looked at the state."""
 
 
+def waiting_for_input(id: str) -> Reason:
+    return Reason("waiting_for_input", f"Waiting for {id} to be ready.")
+
+
 def enqueue(tx: Transaction, job: JobRow, *, waiting_for: str | None = None) -> None:
     """Add a new job. `waiting_for` is the id of an input that is not ready yet."""
     job.state, job.version, job.reason = JobState.QUEUED, 1, WAITING_FOR_TURN
     if waiting_for is not None:
-        job.hold = Hold.INPUTS
-        job.reason = Reason("waiting_for_input", f"Waiting for {waiting_for} to be ready.")
+        job.hold, job.reason = Hold.INPUTS, waiting_for_input(waiting_for)
     tx.add(job)
     tx.flush()
     _record(tx, job, None)
@@ -39,9 +42,12 @@ def move(tx: Transaction, job: JobRow, to: JobState, reason: Reason | None = Non
     source = job.state
     if to not in MOVES[source]:
         raise IllegalMove(f"{job.id} cannot go from {source} to {to}")
-    defaults = {"hold": None, "phase": None, "finished_at": NOW if to.is_final else None}
+    passing = ("hold", "not_before", "deadline", "phase", "requested_state", "requested_reason")
+    defaults = {**dict.fromkeys(passing), "finished_at": NOW if to.is_final else None}
     edit(tx, job, **{**defaults, **columns}, state=to, **reason_columns(reason))
     _record(tx, job, source)
+    if to.is_final and job.sweep_id is not None:
+        tx.outbox += [Changed(job.sweep_id), Changed(TRIALS_TOPIC)]
 
 
 def edit(tx: Transaction, job: JobRow, **columns: Any) -> None:

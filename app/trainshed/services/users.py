@@ -8,12 +8,12 @@ from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.ids import new_id
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.tokens import TokenRequest
-from trainshed.schemas.users import NewUser, User, UserRequest
-from trainshed.services import pages, tokens
+from trainshed.schemas.users import NewUser, User, UserPatch, UserRequest
+from trainshed.services import pages, scheduling, tokens
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
-from trainshed.store.database import Transaction
+from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import UserRow
 
 
@@ -21,7 +21,7 @@ def create(backend: Backend, once: Once, request: UserRequest) -> NewUser:
     once.caller.require_admin()
 
     def insert_rows(tx: Transaction) -> NewUser:
-        new = insert(UserRow).values(id=new_id("usr"), **dict(request)).on_conflict_do_nothing()
+        new = insert(UserRow).values(id=new_id("usr"), **request.model_dump()).on_conflict_do_nothing()
         row = tx.scalar(new.returning(UserRow))
         if row is None:
             raise Conflict(f"The username {request.username} is taken.", code="username_taken")
@@ -40,6 +40,20 @@ def list_(backend: Backend, caller: Caller, query: PageQuery) -> Page[User]:
     caller.require_admin()
     with backend.transaction() as tx:
         return pages.page(tx, select(UserRow), query, [UserRow.seq], User, descending=True)
+
+
+def edit(backend: Backend, caller: Caller, id: str, patch: UserPatch) -> User:
+    caller.require_admin()
+    if id == tokens.ADMIN_USER_ID and (patch.disabled or patch.admin is False):
+        raise Conflict("The built-in admin cannot be disabled or demoted.")
+    with backend.transaction() as tx:
+        tx.lock(Lock.PLACEMENT)
+        row = _find(tx, caller, id)
+        for name, value in patch.model_dump(exclude_unset=True).items():
+            setattr(row, name, value)
+        scheduling.reconsider_unplaceable_jobs(tx)
+    scheduling.place_waiting_jobs(backend)
+    return User.model_validate(row)
 
 
 def delete(backend: Backend, caller: Caller, id: str) -> None:

@@ -1,17 +1,37 @@
 """Which resource needs which, and so cannot be deleted."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from sqlalchemy import delete, select
 
 from trainshed.domain.errors import Conflict, NotFound
+from trainshed.domain.states import JobState
 from trainshed.store.database import Transaction
-from trainshed.store.tables import Owned, UseRow
+from trainshed.store.tables import JobRow, Owned, UseRow
+
+RowT = TypeVar("RowT", bound=Owned)
 
 
 def record(tx: Transaction, holder: Owned, used: Iterable[Owned]) -> None:
     """`used` must come from `access.usable`, whose lock keeps them from being deleted meanwhile."""
     tx.add_all(UseRow(holder_id=holder.id, used_id=id) for id in {row.id for row in used})
+
+
+def first_pending(tx: Transaction, used: Iterable[Owned]) -> str | None:
+    """The id of one that a job is still to produce: a dataset, an import or a training job."""
+    unready = select(JobRow.id).where(
+        JobRow.id.in_([row.id for row in used]), JobRow.state != JobState.SUCCEEDED
+    )
+    return tx.scalar(unready.order_by(JobRow.seq).limit(1))
+
+
+def used_by(tx: Transaction, holder: Owned, table: type[RowT]) -> list[RowT]:
+    return list(
+        tx.scalars(
+            select(table).join(UseRow, UseRow.used_id == table.id).where(UseRow.holder_id == holder.id)
+        )
+    )
 
 
 def lock_and_see_if_used(tx: Transaction, row: Owned) -> bool:

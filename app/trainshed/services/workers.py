@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from sqlalchemy import select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from trainshed.domain.errors import NotFound
-from trainshed.domain.placement import Ability, Resources
+from trainshed.domain.errors import Conflict, NotFound
+from trainshed.domain.resources import Ability, Resources
 from trainshed.domain.states import Outcome, RankState, WorkerState
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.workers import Capacity, Worker
-from trainshed.services import attempts, pages, scheduling
+from trainshed.services import attempts, demand, pages, scheduling
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
+from trainshed.store.broker import CheckIn
 from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import NOW, RankRow, WorkerRow
 
@@ -25,16 +26,17 @@ class Profile:
     id: str
     host: str
     pid: int
+    address: str
     isolation: str
     capacity: Resources
     abilities: frozenset[Ability]
 
 
-def report_alive(backend: Backend, id: str) -> bool:
-    """Return False if the worker has been taken for lost, and must join again."""
+def report_alive(backend: Backend, id: str) -> WorkerState | None:
+    """Return None if the worker has been taken for lost, and must join again."""
     seen = update(WorkerRow).where(WorkerRow.id == id, IS_PRESENT).values(seen_at=NOW)
     with backend.transaction() as tx:
-        return tx.connection().execute(seen).rowcount == 1
+        return tx.connection().scalar(seen.returning(WorkerRow.state))
 
 
 def join(backend: Backend, profile: Profile) -> None:
@@ -43,9 +45,10 @@ def join(backend: Backend, profile: Profile) -> None:
         "id": profile.id,
         "host": profile.host,
         "pid": profile.pid,
+        "address": profile.address,
         "isolation": profile.isolation,
         "abilities": sorted(profile.abilities),
-        **vars(profile.capacity),
+        **profile.capacity._asdict(),
     }
     present = {"state": WorkerState.ACTIVE, "seen_at": NOW}
     with backend.transaction() as tx:
@@ -66,6 +69,14 @@ def drain(backend: Backend, id: str) -> None:
     scheduling.place_waiting_jobs(backend)
 
 
+def request_drain(backend: Backend, caller: Caller, id: str) -> Worker:
+    if (state := get(backend, caller, id).state) not in (WorkerState.ACTIVE, WorkerState.DRAINING):
+        raise Conflict(f"The worker {id} is {state} already.", code="worker_gone")
+    drain(backend, id)
+    backend.broker.send([CheckIn(id)])
+    return get(backend, caller, id)
+
+
 def depart(backend: Backend, id: str, state: WorkerState) -> None:
     """For a worker known to be gone, whose jobs need not wait for their leases to run out."""
     with backend.transaction() as tx:
@@ -75,7 +86,7 @@ def depart(backend: Backend, id: str, state: WorkerState) -> None:
 
 def _set_state(tx: Transaction, id: str, state: WorkerState) -> None:
     tx.lock(Lock.PLACEMENT)
-    tx.connection().execute(update(WorkerRow).where(WorkerRow.id == id).values(state=state))
+    tx.connection().execute(update(WorkerRow).where(WorkerRow.id == id, IS_PRESENT).values(state=state))
 
 
 def get(backend: Backend, caller: Caller, id: str) -> Worker:
@@ -94,15 +105,14 @@ def list_(backend: Backend, caller: Caller, query: PageQuery) -> Page[Worker]:
 
 
 def _documents(tx: Transaction, rows: Sequence[WorkerRow]) -> list[Worker]:
-    busy = scheduling.resources_in_use(tx)
+    busy = demand.resources_in_use(tx)
     documents = []
     for row in rows:
-        free = (
-            row.millicpus - busy.get(row.id, Resources()).millicpus if row.state is WorkerState.ACTIVE else 0
-        )
-        documents.append(
-            Worker.from_row(
-                row, capacity=Capacity(cpus=row.millicpus / 1000), free=Capacity(cpus=free / 1000)
-            )
-        )
+        capacity = Resources.of(row)
+        free = capacity.minus(busy[row.id]) if row.state is WorkerState.ACTIVE else Resources()
+        documents.append(Worker.from_row(row, capacity=_capacity(capacity), free=_capacity(free)))
     return documents
+
+
+def _capacity(resources: Resources) -> Capacity:
+    return Capacity(cpus=resources.millicpus / 1000, memory_mb=resources.memory_mb, gpus=resources.gpus)

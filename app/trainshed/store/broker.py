@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 RUN_TASK = "trainshed.run"
 CHECK_IN_TASK = "trainshed.check_in"
+TRIALS_TOPIC = "trials"
+"""Changes whenever a trial of any sweep ends."""
 _CHANGES_CHANNEL = "trainshed.changes"
 _TIMEOUT_SECONDS = 2
 _QUIET_SECONDS = 15

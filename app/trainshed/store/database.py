@@ -1,5 +1,7 @@
 """Connections to Postgres, and transactions on them."""
 
+import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -68,6 +70,13 @@ class Database:
             if _is_outage(error):
                 raise Unavailable("Postgres cannot be used just now. Try again shortly.") from error
             raise
+
+    def local_address(self) -> str:
+        """The IPv4 address from which this machine reaches Postgres, or else loopback's."""
+        with self.transaction() as tx:
+            descriptor = tx.connection().connection.fileno()
+            with socket.socket(fileno=os.dup(descriptor)) as link:
+                return str(link.getsockname()[0]) if link.family == socket.AF_INET else "127.0.0.1"
 
 
 def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:

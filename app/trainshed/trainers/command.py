@@ -3,15 +3,16 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
 from trainshed.domain.errors import InvalidInput
 from trainshed.domain.fields import Id, Strict, Text
-from trainshed.domain.placement import Ability
+from trainshed.domain.resources import Ability
 from trainshed.trainers.metric_lines import MetricLines, MetricName, MetricRegex
-from trainshed.trainers.protocol import JobPaths, Plan, PythonRuntime, Recipe, Step
+from trainshed.trainers.protocol import OutputReader, Plan, PythonRuntime, Recipe, Site, Step
 
 # Linux refuses a single argument or variable of 128 KiB.
 MAX_COMMAND_BYTES = 100_000
@@ -56,6 +57,8 @@ class CommandSpec(Strict):
     """For each metric, an RE2 expression whose one group captures its value in a line of output."""
     params_as_flags: bool = False
     """Append `--name value` for each param that has no placeholder."""
+    predict_command: list[Text] | None = Field(default=None, min_length=1, max_length=2000)
+    """Like `command`, for predictions with the trained model."""
 
 
 class CommandTrainer:
@@ -78,37 +81,55 @@ class CommandTrainer:
 
     def check_job(self, recipe: Recipe[CommandSpec]) -> None:
         self.check_solver(recipe)
-        _argv(recipe.spec, recipe.params)
+        _argv(recipe.spec.command, recipe.params, as_flags=recipe.spec.params_as_flags)
 
-    def plan(self, recipe: Recipe[CommandSpec], paths: JobPaths, restored: Sequence[str]) -> Plan:
+    def plan(self, recipe: Recipe[CommandSpec], site: Site) -> Plan:
         spec = recipe.spec
         return Plan(
             runtime=PythonRuntime(spec.requirements),
-            steps=[Step(_argv(spec, recipe.params))],
+            steps=[Step(_argv(spec.command, recipe.params, as_flags=spec.params_as_flags))],
             reader=MetricLines(spec.metrics),
             code_datafile_id=spec.code_datafile_id,
+            reads_shard=True,
             env=spec.env,
         )
+
+    def check_prediction(self, recipe: Recipe[CommandSpec]) -> None:
+        _predict_argv(recipe)
+
+    def plan_prediction(self, recipe: Recipe[CommandSpec], site: Site, top_k: int) -> Plan:
+        return replace(
+            self.plan(recipe, site),
+            steps=[Step(_predict_argv(recipe), "predicting")],
+            reader=OutputReader(),
+            env={**recipe.spec.env, "TRAINSHED_TOP_K": str(top_k)},
+        )
+
+
+def _predict_argv(recipe: Recipe[CommandSpec]) -> list[str]:
+    if recipe.spec.predict_command is None:
+        raise InvalidInput("training_job_id", "its solver has no `predict_command`")
+    return _argv(recipe.spec.predict_command, recipe.params, as_flags=False)
 
 
 def as_argument(value: JsonValue) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _argv(spec: CommandSpec, params: Mapping[str, JsonValue]) -> list[str]:
+def _argv(command: Sequence[str], params: Mapping[str, JsonValue], *, as_flags: bool) -> list[str]:
     values = {name: as_argument(value) for name, value in params.items()}
-    placed = [name for argument in spec.command for name in _PLACEHOLDER.findall(argument)]
+    placed = [name for argument in command for name in _PLACEHOLDER.findall(argument)]
     for name in placed:
         if name not in values:
             raise InvalidInput(
                 f"params.{name}", f"the command uses {{{{{name}}}}}, so this param is required"
             )
     flags = []
-    if spec.params_as_flags:
+    if as_flags:
         flags = [part for name in values if name not in placed for part in (f"--{name}", values[name])]
     # Measured before substituting, which could otherwise multiply a large param many times over.
-    _limit_size("params", [*spec.command, *(values[name] for name in placed), *flags])
-    return [_PLACEHOLDER.sub(lambda found: values[found[1]], argument) for argument in spec.command] + flags
+    _limit_size("params", [*command, *(values[name] for name in placed), *flags])
+    return [_PLACEHOLDER.sub(lambda found: values[found[1]], argument) for argument in command] + flags
 
 
 def _limit_size(field: str, parts: Sequence[str]) -> None:

@@ -4,15 +4,20 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 from pydantic import JsonValue
 
 from trainshed.domain.datasets import DatasetFacts
 from trainshed.domain.errors import JobFailure
-from trainshed.domain.placement import Ability
+from trainshed.domain.resources import Ability
 
 SpecT = TypeVar("SpecT")
+
+PREDICTION_INPUT = "input"
+"""The folder of `JobPaths.data` that holds the files to predict on."""
+PREDICTION_RESULTS = "results.jsonl"
+"""The file of `JobPaths.output` that gets a line `{input, label?, scores?, value?, error?}` for each."""
 
 
 class Sources(Protocol):
@@ -31,20 +36,54 @@ class Recipe(Generic[SpecT]):
     params: Mapping[str, JsonValue]
     dataset: DatasetFacts | None
     sources: Sources
+    nodes: int = 1
 
 
 @dataclass(frozen=True)
 class JobPaths:
-    """Where things are while a job runs. `data` is read-only; the rest is the job's own."""
+    """Where things are while a job runs. The first three are read-only; the rest is the job's own."""
 
     data: Path
     """Holds a folder for each split."""
+    shard: Path
+    """Like `data`, with only this rank's lines of each split that is not for testing. See `reads_shard`."""
+    init: Path
+    """The model to start from, or to predict with."""
     code: Path
     """The working directory of every step."""
     scratch: Path
     model: Path
     output: Path
     checkpoint: Path
+
+
+@dataclass(frozen=True)
+class Gang:
+    """A rank's place among the nodes of one attempt."""
+
+    rank: int = 0
+    nodes: int = 1
+    address: str = "127.0.0.1"
+    """Where the other ranks reach this one."""
+    leader: str = "127.0.0.1"
+    """Rank 0's address."""
+    port: int = 0
+    """Free at that address, and fresh for each attempt."""
+    id: int = 1
+    """Fresh too, and below 2**63."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a rank has been given."""
+
+    paths: JobPaths
+    restored: Sequence[str] = ()
+    """The files that an earlier attempt left in the checkpoint folder."""
+    init: Sequence[str] = ()
+    """The files in the init folder."""
+    gang: Gang = Gang()
+    gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,11 +99,18 @@ class PythonRuntime:
 
 
 @dataclass(frozen=True)
+class PinnedRuntime:
+    """A `python` that has a built-in trainer's packages, at the versions that this release was tested on."""
+
+    name: Literal["vw", "lda"]
+
+
+@dataclass(frozen=True)
 class ServiceRuntime:
     """A `python` that has Trainshed itself, for the service's own work."""
 
 
-Runtime = CaffeRuntime | PythonRuntime | ServiceRuntime
+Runtime = CaffeRuntime | PythonRuntime | PinnedRuntime | ServiceRuntime
 
 
 @dataclass(frozen=True)
@@ -110,6 +156,8 @@ class Plan:
     reader: OutputReader
     code_datafile_id: str | None = None
     """Unpacked into the working directory."""
+    reads_shard: bool = False
+    """Whether to write `JobPaths.shard`, which costs a copy of this rank's lines."""
     files: Mapping[Path, str] = field(default_factory=dict)
     """Text files to write before the first step."""
     readable: Sequence[Path] = ()
@@ -117,13 +165,13 @@ class Plan:
     env: Mapping[str, str] = field(default_factory=dict)
     stop_signal: signal.Signals = signal.SIGTERM
     model_files: Mapping[str, Path] = field(default_factory=dict)
-    """Files that success must leave, by their name under `model/`."""
+    """Files that rank 0's success must leave, by their name under `model/`."""
     select_checkpoint: Callable[[Sequence[str]], Sequence[str]] = list
     """Given the paths in the checkpoint folder, those that together are worth saving."""
 
 
 class Trainer(Protocol[SpecT]):
-    """The checks raise InvalidInput, for `spec.FIELD`, `params.NAME` or `dataset_id`."""
+    """The checks raise InvalidInput, for `spec.FIELD`, `params.NAME`, `dataset_id` or `nodes`."""
 
     needs: frozenset[Ability]
     model_file: str | None
@@ -138,8 +186,14 @@ class Trainer(Protocol[SpecT]):
     def check_job(self, recipe: Recipe[SpecT]) -> None:
         """Refuse whatever cannot run, as far as is known at submission."""
 
-    def plan(self, recipe: Recipe[SpecT], paths: JobPaths, restored: Sequence[str]) -> Plan:
-        """The dataset is ready by now, and one that does not suit is refused as in `check_job`.
+    def plan(self, recipe: Recipe[SpecT], site: Site) -> Plan:
+        """For one rank. The dataset is ready by now, and one that does not suit is refused as in `check_job`.
 
-        `restored` lists the files that an earlier attempt left in the checkpoint folder.
+        Only rank 0's metrics, checkpoint, result and model are kept.
         """
+
+    def check_prediction(self, recipe: Recipe[SpecT]) -> None:
+        """Refuse to predict with a model that this recipe trains, if that cannot work."""
+
+    def plan_prediction(self, recipe: Recipe[SpecT], site: Site, top_k: int) -> Plan:
+        """`recipe` trained the model in the init folder. See `PREDICTION_INPUT` and `PREDICTION_RESULTS`."""

@@ -38,6 +38,8 @@ def upgrade() -> None:
         sa.Column("created_at", TIME, server_default=NOW, nullable=False),
         sa.Column("username", sa.Text(), nullable=False),
         sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("disabled", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("limits", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="users_pkey"),
         sa.UniqueConstraint("seq", name="users_seq_key"),
         sa.UniqueConstraint("username", name="users_username_key"),
@@ -57,10 +59,13 @@ def upgrade() -> None:
         sa.Column("state", sa.String(32), nullable=False),
         sa.Column("host", sa.Text(), nullable=False),
         sa.Column("pid", sa.Integer(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
         sa.Column("isolation", sa.Text(), nullable=False),
         sa.Column("millicpus", sa.Integer(), nullable=False),
+        sa.Column("memory_mb", sa.Integer(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
         sa.Column("service_slots", sa.Integer(), nullable=False),
-        sa.Column("abilities", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("abilities", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("seen_at", TIME, server_default=NOW, nullable=False),
         sa.PrimaryKeyConstraint("id", name="workers_pkey"),
         sa.UniqueConstraint("seq", name="workers_seq_key"),
@@ -106,45 +111,78 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("visibility", sa.Text(), nullable=False),
         sa.Column("kind", sa.String(32), nullable=False),
-        sa.Column("tags", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("tags", postgresql.ARRAY(sa.Text()), nullable=False),
+        sa.Column("pinned", sa.Boolean(), nullable=False),
+        sa.Column("sweep_id", sa.Text(), nullable=True),
+        sa.Column("retry_of", sa.Text(), nullable=True),
         sa.Column("solver_id", sa.Text(), nullable=True),
         sa.Column("owns_solver", sa.Boolean(), nullable=False),
         sa.Column("dataset_id", sa.Text(), nullable=True),
         sa.Column("params", sa.JSON(), nullable=False),
+        sa.Column("init", sa.JSON(), nullable=True),
+        sa.Column("allow_secrets", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("nodes", sa.Integer(), nullable=False),
         sa.Column("millicpus", sa.Integer(), nullable=False),
+        sa.Column("memory_mb", sa.Integer(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
         sa.Column("service_slots", sa.Integer(), nullable=False),
-        sa.Column("needs", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("needs", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("hold", sa.String(32), nullable=True),
+        sa.Column("not_before", TIME, nullable=True),
+        sa.Column("max_retries", sa.Integer(), nullable=False),
+        sa.Column("timeout_seconds", sa.Double(), nullable=True),
+        sa.Column("seconds_left", sa.Double(), nullable=True),
+        sa.Column("deadline", TIME, nullable=True),
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("state", sa.String(32), nullable=False),
         sa.Column("phase", sa.Text(), nullable=True),
-        sa.Column("cancel_requested", sa.Boolean(), nullable=False),
+        sa.Column("requested_state", sa.String(32), nullable=True),
+        sa.Column("requested_reason", sa.JSON(), nullable=True),
         sa.Column("attempt", sa.Integer(), nullable=False),
         sa.Column("lost_attempts", sa.Integer(), nullable=False),
+        sa.Column("failed_attempts", sa.Integer(), nullable=False),
         sa.Column("started_at", TIME, nullable=True),
         sa.Column("finished_at", TIME, nullable=True),
         sa.Column("exit_code", sa.Integer(), nullable=True),
         sa.Column("progress", sa.JSON(), nullable=True),
         sa.Column("metrics", postgresql.JSONB(), nullable=False),
         sa.Column("result", sa.JSON(), nullable=True),
-        sa.Column("warnings", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("warnings", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("has_model", sa.Boolean(), nullable=False),
+        sa.Column("runtime", sa.JSON(), nullable=True),
         sa.Column("reason_code", sa.Text(), nullable=True),
         sa.Column("reason_message", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="jobs_user_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="jobs_pkey"),
         sa.UniqueConstraint("seq", name="jobs_seq_key"),
     )
+    op.create_index(
+        "jobs_dataset_id_seq_idx",
+        "jobs",
+        ["dataset_id", "seq"],
+        postgresql_where=sa.text("dataset_id IS NOT NULL"),
+    )
+    op.create_index(
+        "jobs_deadline_idx", "jobs", ["deadline"], postgresql_where=sa.text("deadline IS NOT NULL")
+    )
     op.create_index("jobs_hold_idx", "jobs", ["hold"], postgresql_where=sa.text("hold IS NOT NULL"))
+    op.create_index(
+        "jobs_name_seq_idx", "jobs", ["name", "seq"], postgresql_where=sa.text("name IS NOT NULL")
+    )
     op.create_index(
         "jobs_placeable_idx",
         "jobs",
-        ["kind", sa.literal_column("priority DESC"), "seq"],
+        ["user_id", "service_slots", sa.literal_column("priority DESC"), "seq"],
         postgresql_where=sa.text("jobs.state = 'queued' AND jobs.hold IS NULL"),
     )
+    op.create_index("jobs_solver_id_seq_idx", "jobs", ["solver_id", "seq"])
+    op.create_index(
+        "jobs_sweep_id_seq_idx", "jobs", ["sweep_id", "seq"], postgresql_where=sa.text("sweep_id IS NOT NULL")
+    )
+    op.create_index("jobs_tags_idx", "jobs", ["tags"], postgresql_using="gin")
     op.create_index("jobs_user_id_kind_seq_idx", "jobs", ["user_id", "kind", "seq"])
+    op.create_index("jobs_user_id_state_seq_idx", "jobs", ["user_id", "state", "seq"])
     op.create_table(
         "solvers",
         sa.Column("id", sa.Text(), nullable=False),
@@ -189,16 +227,6 @@ def upgrade() -> None:
     )
     op.create_index("artifacts_blob_key_idx", "artifacts", ["blob_key"])
     op.create_table(
-        "attempts",
-        sa.Column("job_id", sa.Text(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
-        sa.Column("outcome", sa.String(32), nullable=True),
-        sa.Column("reason_code", sa.Text(), nullable=True),
-        sa.Column("reason_message", sa.Text(), nullable=True),
-        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="attempts_job_id_fkey", ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("job_id", "number", name="attempts_pkey"),
-    )
-    op.create_table(
         "datasets",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("format", sa.String(32), nullable=False),
@@ -238,6 +266,39 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job_id", "attempt", "seq", name="metric_points_pkey"),
     )
     op.create_table(
+        "ranks",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("worker_id", sa.Text(), nullable=False),
+        sa.Column("millicpus", sa.Integer(), nullable=False),
+        sa.Column("memory_mb", sa.Integer(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("service_slots", sa.Integer(), nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("claim", sa.Text(), nullable=True),
+        sa.Column("lease_expires_at", TIME, nullable=False),
+        sa.Column("reserved_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("claimed_at", TIME, nullable=True),
+        sa.Column("port", sa.Integer(), nullable=True),
+        sa.Column("staged_at", TIME, nullable=True),
+        sa.Column("started_at", TIME, nullable=True),
+        sa.Column("stop_requested", sa.Boolean(), nullable=False),
+        sa.Column("trouble_at", TIME, nullable=True),
+        sa.Column("finished_at", TIME, nullable=True),
+        sa.Column("outcome", sa.String(32), nullable=True),
+        sa.Column("exit_code", sa.Integer(), nullable=True),
+        sa.Column("warnings", postgresql.ARRAY(sa.Text()), nullable=True),
+        sa.Column("log_complete", sa.Boolean(), nullable=False),
+        sa.Column("reason_code", sa.Text(), nullable=True),
+        sa.Column("reason_message", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="ranks_job_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "rank", name="ranks_pkey"),
+    )
+    op.create_index(
+        "ranks_live_idx", "ranks", ["worker_id"], postgresql_where=sa.text("ranks.state <> 'ended'")
+    )
+    op.create_table(
         "transitions",
         sa.Column("job_id", sa.Text(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
@@ -249,34 +310,4 @@ def upgrade() -> None:
         sa.Column("reason_message", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="transitions_job_id_fkey", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job_id", "version", name="transitions_pkey"),
-    )
-    op.create_table(
-        "ranks",
-        sa.Column("job_id", sa.Text(), nullable=False),
-        sa.Column("attempt", sa.Integer(), nullable=False),
-        sa.Column("rank", sa.Integer(), nullable=False),
-        sa.Column("worker_id", sa.Text(), nullable=False),
-        sa.Column("millicpus", sa.Integer(), nullable=False),
-        sa.Column("service_slots", sa.Integer(), nullable=False),
-        sa.Column("state", sa.String(32), nullable=False),
-        sa.Column("claim", sa.Text(), nullable=True),
-        sa.Column("lease_expires_at", TIME, nullable=False),
-        sa.Column("reserved_at", TIME, server_default=NOW, nullable=False),
-        sa.Column("claimed_at", TIME, nullable=True),
-        sa.Column("started_at", TIME, nullable=True),
-        sa.Column("finished_at", TIME, nullable=True),
-        sa.Column("outcome", sa.String(32), nullable=True),
-        sa.Column("exit_code", sa.Integer(), nullable=True),
-        sa.Column("log_complete", sa.Boolean(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["job_id", "attempt"],
-            ["attempts.job_id", "attempts.number"],
-            name="ranks_job_id_attempt_fkey",
-            ondelete="CASCADE",
-        ),
-        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="ranks_job_id_fkey", ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("job_id", "attempt", "rank", name="ranks_pkey"),
-    )
-    op.create_index(
-        "ranks_live_idx", "ranks", ["worker_id"], postgresql_where=sa.text("ranks.state <> 'ended'")
     )

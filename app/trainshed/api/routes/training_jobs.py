@@ -1,6 +1,7 @@
 from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
+from fastapi.responses import JSONResponse
 
 from trainshed.api import downloads, log_responses, waiting
 from trainshed.api.dependencies import (
@@ -18,24 +19,38 @@ from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.jobs import (
     Artifact,
+    DryRun,
     HistoryEntry,
     JobPatch,
     JobQuery,
     JobRequest,
     MetricPoint,
     MetricQuery,
+    RetryRequest,
     TrainingJob,
 )
-from trainshed.services import artifacts, jobs, metrics, submission, training_jobs
+from trainshed.services import artifacts, jobs, metrics, retrying, submission, training_jobs
 
 router = resource_router("training-jobs")
 
 
-@router.post("", status_code=201)
+@router.post(
+    "",
+    status_code=201,
+    response_model=TrainingJob,
+    responses={200: {"model": DryRun, "description": "With `dry_run`: the request is valid"}},
+)
 def create_job(
-    backend: TheBackend, once: CreateOnce, body: JobRequest, request: Request, response: Response
-) -> TrainingJob:
-    """Once this has answered, the job is in Postgres and will reach a final state."""
+    backend: TheBackend,
+    once: CreateOnce,
+    body: JobRequest,
+    request: Request,
+    response: Response,
+    dry_run: Annotated[bool, Query(description="Only check, and say what the job would wait for.")] = False,
+) -> TrainingJob | Response:
+    """Once this has answered 201, the job is in Postgres and will reach a final state."""
+    if dry_run:
+        return JSONResponse(submission.dry_run(backend, once.caller, body).model_dump(mode="json"))
     return created(request, response, submission.submit(backend, once, body))
 
 
@@ -75,7 +90,7 @@ def edit_job(
 
 @router.delete("/{id}", status_code=204)
 def delete_job(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
-    """Its logs, metrics, artifacts and inline solver go with it. 409 while it runs."""
+    """Its logs, metrics, artifacts and inline solver go with it. 409 while it runs or is pinned."""
     training_jobs.delete(backend, caller, id, versions)
 
 
@@ -86,6 +101,34 @@ def cancel_job(
     """A running job stays `running` until its program has stopped and its log is stored."""
     jobs.cancel(backend, caller, JobKind.TRAINING, id, versions)
     return tagged(response, training_jobs.get(backend, caller, id))
+
+
+@router.post("/{id}/pause")
+def pause_job(
+    backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
+) -> TrainingJob:
+    """A running job is stopped as by a cancel, keeps its checkpoint, and gives up its place."""
+    jobs.pause(backend, caller, id, versions)
+    return tagged(response, training_jobs.get(backend, caller, id))
+
+
+@router.post("/{id}/resume")
+def resume_job(
+    backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
+) -> TrainingJob:
+    """A paused job is queued again, to go on from its checkpoint."""
+    jobs.resume(backend, caller, id, versions)
+    return tagged(response, training_jobs.get(backend, caller, id))
+
+
+@router.post("/{id}/retry", status_code=201)
+def retry_job(
+    backend: TheBackend, once: CreateOnce, id: PathText, response: Response, body: RetryRequest | None = None
+) -> TrainingJob:
+    """A new job, which starts from the last checkpoint of one that has ended."""
+    job = retrying.retry(backend, once, id, body or RetryRequest())
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return tagged(response, job)
 
 
 @router.get("/{id}/logs/{stream}", **downloads.documented_as(log_responses.TEXT))

@@ -5,7 +5,7 @@ from fastapi import Query, Request, Response
 from trainshed.api.dependencies import CreateOnce, PathText, TheBackend, TheCaller, created
 from trainshed.api.routing import resource_router
 from trainshed.schemas.common import Page, PageQuery
-from trainshed.schemas.users import NewUser, User, UserRequest
+from trainshed.schemas.users import NewUser, User, UserPatch, UserRequest
 from trainshed.services import users
 
 router = resource_router("users")
@@ -33,6 +33,12 @@ def get_current_user(backend: TheBackend, caller: TheCaller) -> User:
 @router.get("/{id}")
 def get_user(backend: TheBackend, caller: TheCaller, id: PathText) -> User:
     return users.get(backend, caller, id)
+
+
+@router.patch("/{id}")
+def edit_user(backend: TheBackend, caller: TheCaller, id: PathText, body: UserPatch) -> User:
+    """For admins. New limits apply to jobs that have yet to start."""
+    return users.edit(backend, caller, id, body)
 
 
 @router.delete("/{id}", status_code=204)

@@ -23,3 +23,9 @@ def list_workers(
 def get_worker(backend: TheBackend, caller: TheCaller, id: PathText) -> Worker:
     """For admins."""
     return workers.get(backend, caller, id)
+
+
+@router.post("/{id}/drain")
+def drain_worker(backend: TheBackend, caller: TheCaller, id: PathText) -> Worker:
+    """For admins. It checkpoints its jobs, hands them back, and takes no more until it is restarted."""
+    return workers.request_drain(backend, caller, id)

@@ -1,10 +1,10 @@
 """The adapter: checks a Caffe recipe and turns it into a plan."""
 
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from trainshed.domain.placement import Ability
+from trainshed.domain.resources import Ability
 from trainshed.trainers.caffe import classifiers, prototxt, snapshots
 from trainshed.trainers.caffe.definition import read_definition
 from trainshed.trainers.caffe.label_check import LabelCheck
@@ -12,7 +12,7 @@ from trainshed.trainers.caffe.output import CaffeReader
 from trainshed.trainers.caffe.programs.task import MEAN_FILE, TASK_FILE, Task
 from trainshed.trainers.caffe.spec import CaffeSpec
 from trainshed.trainers.caffe.training import join
-from trainshed.trainers.protocol import CaffeRuntime, JobPaths, Plan, Recipe, Step
+from trainshed.trainers.protocol import CaffeRuntime, Plan, Recipe, Site, Step
 
 _PROGRAMS = Path(__file__).resolve().with_name("programs")
 _MODEL_FILE = "model.caffemodel"
@@ -33,10 +33,11 @@ class CaffeTrainer:
     def check_job(self, recipe: Recipe[CaffeSpec]) -> None:
         join(read_definition(recipe), recipe.dataset)
 
-    def plan(self, recipe: Recipe[CaffeSpec], paths: JobPaths, restored: Sequence[str]) -> Plan:
+    def plan(self, recipe: Recipe[CaffeSpec], site: Site) -> Plan:
+        paths = site.paths
         training = join(read_definition(recipe), recipe.dataset)
         max_iter: int = training.solver.max_iter
-        start = snapshots.newest_iteration(restored)
+        start = snapshots.newest_iteration(site.restored)
         labels = list(recipe.dataset.summary.labels) if recipe.dataset and recipe.dataset.summary else []
         task = Task(
             data=str(paths.data),

@@ -1,0 +1,82 @@
+"""What the placement function is told: who waits, who runs, and what the workers offer."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, Integer, Row, column, func, select, true, values
+
+from trainshed.domain import placement
+from trainshed.domain.placement import Decisions, Job, Offer
+from trainshed.domain.resources import Ability, Allowance, Resources
+from trainshed.domain.states import WorkerState
+from trainshed.schemas.users import UserLimits
+from trainshed.services.backend import Backend
+from trainshed.store.database import Transaction
+from trainshed.store.tables import IS_LIVE, IS_PLACEABLE, NOW, JobRow, RankRow, UserRow, WorkerRow
+
+WINDOW = 20
+"""How many of each user's waiting jobs one pass looks at, and as many imports and datasets."""
+_MISSED_HEARTBEATS = 3
+
+_DEMAND = [
+    getattr(JobRow, name)
+    for name in ("id", "nodes", "needs", "user_id", "priority", "seq", *Resources._fields)
+]
+_slots = values(column("slots", Integer), name="classes", literal_binds=True).data([(0,), (1,)])
+_line = (
+    select(*_DEMAND, JobRow.reason_code, JobRow.reason_message)
+    .where(IS_PLACEABLE, JobRow.user_id == UserRow.id, JobRow.service_slots == _slots.c.slots)
+    .order_by(JobRow.priority.desc(), JobRow.seq)
+    .limit(WINDOW)
+    .lateral()
+)
+_FIRST_IN_LINE = select(_line).select_from(UserRow).join(_slots, true()).join(_line, true())
+_LIVE_RANKS = select(*_DEMAND, RankRow.worker_id).join(RankRow, RankRow.job_id == JobRow.id).where(IS_LIVE)
+
+
+def first_in_line(tx: Transaction) -> Sequence[Row[*tuple[object, ...]]]:
+    """Rows with what `as_job` reads, and the reason that each job gives now."""
+    return tx.connection().execute(_FIRST_IN_LINE).all()
+
+
+def as_job(row: JobRow | Row[*tuple[object, ...]]) -> Job:
+    needs = frozenset(map(Ability, row.needs))
+    return Job(row.id, Resources.of(row), row.nodes, needs, row.user_id, row.priority, row.seq)
+
+
+def decide(backend: Backend, tx: Transaction, waiting: Sequence[Job]) -> Decisions:
+    busy: defaultdict[str, Resources] = defaultdict(Resources)
+    running = {}
+    for rank in tx.connection().execute(_LIVE_RANKS):
+        job = running[rank.id] = as_job(rank)
+        busy[rank.worker_id] = busy[rank.worker_id].plus(job.per_rank)
+    users = select(UserRow).where(UserRow.id.in_({job.user_id for job in waiting}))
+    allowances = {user.id: _allowance(user) for user in tx.scalars(users)}
+    return placement.place(waiting, _offers(backend, tx, busy), list(running.values()), allowances)
+
+
+def _allowance(user: UserRow) -> Allowance:
+    limits = UserLimits.model_validate(user.limits)
+    millicpus = None if limits.cpus is None else round(limits.cpus * 1000)
+    return Allowance(0 if user.disabled else limits.running_jobs, millicpus, limits.memory_mb, limits.gpus)
+
+
+def _offers(backend: Backend, tx: Transaction, busy: defaultdict[str, Resources]) -> list[Offer]:
+    silence = timedelta(seconds=_MISSED_HEARTBEATS * backend.settings.heartbeat_seconds)
+    responsive: ColumnElement[bool] = WorkerRow.seen_at > NOW - silence
+    offers = []
+    for worker, heard in tx.execute(
+        select(WorkerRow, responsive).where(WorkerRow.state == WorkerState.ACTIVE).order_by(WorkerRow.seq)
+    ):
+        capacity = Resources.of(worker)
+        # A worker that has gone quiet may be dead, and a job placed there would wait out a whole lease.
+        free = capacity.minus(busy[worker.id]) if heard else Resources()
+        offers.append(Offer(worker.id, capacity, free, frozenset(map(Ability, worker.abilities))))
+    return offers
+
+
+def resources_in_use(tx: Transaction) -> defaultdict[str, Resources]:
+    sums = select(RankRow.worker_id, *(func.sum(getattr(RankRow, name)) for name in Resources._fields))
+    rows = tx.execute(sums.where(IS_LIVE).group_by(RankRow.worker_id))
+    return defaultdict(Resources, {worker: Resources(*held) for worker, *held in rows})

@@ -1,0 +1,43 @@
+"""The tables. A change to any of them needs a new migration."""
+
+from trainshed.store.tables import predictions, secrets, sweeps, webhooks
+from trainshed.store.tables.attempts import IS_LIVE, RankRow, ReconcilerRow, WorkerRow
+from trainshed.store.tables.base import NOW, Base, Owned, UseRow, reason_columns
+from trainshed.store.tables.blobs import BlobRow, StoredContent
+from trainshed.store.tables.datafiles import DatafileRow
+from trainshed.store.tables.datasets import DatasetRow
+from trainshed.store.tables.jobs import IS_PLACEABLE, JobRow, TrainingJobRow, TransitionRow
+from trainshed.store.tables.outputs import ArtifactRow, LogChunkRow, MetricRow
+from trainshed.store.tables.solvers import SolverRow
+from trainshed.store.tables.users import IdempotencyRow, TokenRow, UserRow
+
+__all__ = [
+    "IS_LIVE",
+    "IS_PLACEABLE",
+    "NOW",
+    "ArtifactRow",
+    "Base",
+    "BlobRow",
+    "DatafileRow",
+    "DatasetRow",
+    "IdempotencyRow",
+    "JobRow",
+    "LogChunkRow",
+    "MetricRow",
+    "Owned",
+    "RankRow",
+    "ReconcilerRow",
+    "SolverRow",
+    "StoredContent",
+    "TokenRow",
+    "TrainingJobRow",
+    "TransitionRow",
+    "UseRow",
+    "UserRow",
+    "WorkerRow",
+    "predictions",
+    "reason_columns",
+    "secrets",
+    "sweeps",
+    "webhooks",
+]

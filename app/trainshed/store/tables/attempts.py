@@ -1,0 +1,73 @@
+"""Who runs what: workers, and the ranks of attempts."""
+
+from datetime import datetime
+
+from sqlalchemy import (
+    Index,
+    text,
+)
+from sqlalchemy.orm import Mapped, mapped_column
+
+from trainshed.domain.states import Outcome, RankState, WorkerState
+from trainshed.store.tables.base import NOW, Base, HasReason, Listed
+from trainshed.store.tables.jobs import PartOfJob
+
+IS_LIVE = text("ranks.state <> 'ended'")
+
+
+class WorkerRow(Listed):
+    __tablename__ = "workers"
+
+    state: Mapped[WorkerState]
+    host: Mapped[str]
+    pid: Mapped[int]
+    address: Mapped[str]
+    isolation: Mapped[str]
+    millicpus: Mapped[int]
+    memory_mb: Mapped[int]
+    gpus: Mapped[int]
+    service_slots: Mapped[int]
+    abilities: Mapped[list[str]]
+    seen_at: Mapped[datetime] = mapped_column(server_default=NOW)
+
+
+class RankRow(PartOfJob, HasReason, Base):
+    """One node of an attempt, and its lease."""
+
+    __tablename__ = "ranks"
+    __table_args__ = (Index("ranks_live_idx", "worker_id", postgresql_where=IS_LIVE),)
+
+    attempt: Mapped[int] = mapped_column(primary_key=True)
+    rank: Mapped[int] = mapped_column(primary_key=True)
+    worker_id: Mapped[str]
+    millicpus: Mapped[int]
+    memory_mb: Mapped[int]
+    gpus: Mapped[int]
+    service_slots: Mapped[int]
+    state: Mapped[RankState]
+    claim: Mapped[str | None]
+    lease_expires_at: Mapped[datetime]
+    reserved_at: Mapped[datetime] = mapped_column(server_default=NOW)
+    claimed_at: Mapped[datetime | None]
+    port: Mapped[int | None]
+    """Rank 0's, at which the others meet it."""
+    staged_at: Mapped[datetime | None]
+    started_at: Mapped[datetime | None]
+    stop_requested: Mapped[bool] = mapped_column(default=False)
+    trouble_at: Mapped[datetime | None]
+    """When it failed or was asked to stop."""
+    finished_at: Mapped[datetime | None]
+    outcome: Mapped[Outcome | None]
+    exit_code: Mapped[int | None]
+    warnings: Mapped[list[str] | None]
+    log_complete: Mapped[bool] = mapped_column(default=False)
+
+
+class ReconcilerRow(Base):
+    """A single row, whose gaps show that the database was away."""
+
+    __tablename__ = "reconciler"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    ticked_at: Mapped[datetime]
+    steady_since: Mapped[datetime]

@@ -1,0 +1,25 @@
+"""Deals the lines of a dataset out to the ranks."""
+
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+from trainshed.domain.datasets import LINES_FILE, TEST_SPLITS
+from trainshed.trainers.protocol import Gang
+
+_LINES_BETWEEN_CHECKS = 10_000
+
+
+def deal(data: Path, shard: Path, gang: Gang, check: Callable[[], None]) -> None:
+    """Rank R gets lines R, R + N, R + 2N and so on. Every rank can test on all of a test split."""
+    shard.mkdir()
+    for split in data.iterdir():
+        if split.name in TEST_SPLITS:
+            (shard / split.name).symlink_to(split)
+            continue
+        (shard / split.name).mkdir()
+        with (split / LINES_FILE).open("rb") as lines, (shard / split.name / LINES_FILE).open("wb") as own:
+            for count, line in enumerate(islice(lines, gang.rank, None, gang.nodes)):
+                own.write(line)
+                if count % _LINES_BETWEEN_CHECKS == 0:
+                    check()
