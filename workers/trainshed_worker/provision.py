@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainshed.domain.errors import JobFailure
-from trainshed.runtimes import caffe, python
+from trainshed.runtimes import caffe, pinned, python
 from trainshed.schemas.logs import Stream
-from trainshed.trainers.protocol import CaffeRuntime, PythonRuntime, Runtime, ServiceRuntime
+from trainshed.trainers.protocol import CaffeRuntime, PinnedRuntime, PythonRuntime, Runtime, ServiceRuntime
 from trainshed_worker import caching, environment
 from trainshed_worker.context import RankContext
 from trainshed_worker.sandbox import Command
@@ -41,6 +41,9 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
             return Provided(
                 prefix / "bin", [prefix, *python.interpreter_paths()], {"VIRTUAL_ENV": str(prefix)}
             )
+        case PinnedRuntime(name):
+            prefix = pinned.prefix(settings, name)
+            return Provided(prefix / "bin", [prefix, *pinned.interpreter_paths(settings, name)])
         case ServiceRuntime():
             importable = [path for path in map(Path, sys.path) if path.is_absolute() and path.exists()]
             return Provided(
