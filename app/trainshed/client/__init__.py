@@ -1,28 +1,71 @@
-"""The Python client of Trainshed's HTTP API. The names in `__all__` are public; the submodules are not.
+"""The Python client of Trainshed's HTTP API.
 
-with Client("http://127.0.0.1:8000", token) as client:
-    code = client.datafiles.upload("train.py")
-    spec = {"trainer": "command", "command": ["python", "train.py"], "code_datafile_id": code.id}
-    job = client.training_jobs.create({"solver": {"spec": spec}})
-    for chunk in client.training_jobs.follow_log(job.id):
-        sys.stdout.buffer.write(chunk)
+    with Client("http://127.0.0.1:8000", token) as client:
+        code = client.datafiles.upload("train.py")
+        spec = {"trainer": "command", "command": ["python", "train.py"], "code_datafile_id": code.id}
+        job = client.training_jobs.create({"solver": {"spec": spec}})
+        for chunk in client.training_jobs.follow_log(job.id):
+            sys.stdout.buffer.write(chunk)
+
+Only the names in `__all__` are public, here and in the submodules `hyperopt`, `optuna` and `gest`.
 """
 
-from trainshed.client.documents import Artifact, Datafile, Dataset, Progress, Reason, TrainingJob
+from trainshed.client.connection import Client
+from trainshed.client.documents import (
+    Artifact,
+    BestTrial,
+    Capacity,
+    Datafile,
+    Dataset,
+    DryRun,
+    HistoryEntry,
+    MetricPoint,
+    NewToken,
+    NewUser,
+    Prediction,
+    PredictionResult,
+    Progress,
+    RankRecord,
+    Reason,
+    Secret,
+    Solver,
+    Sweep,
+    Token,
+    TrainingJob,
+    Trial,
+    User,
+    Worker,
+)
 from trainshed.client.errors import ApiError, ClientError, Unreachable
-from trainshed.client.resources import Client
 from trainshed.domain.errors import FieldError
 
 __all__ = [
     "ApiError",
     "Artifact",
+    "BestTrial",
+    "Capacity",
     "Client",
     "ClientError",
     "Datafile",
     "Dataset",
+    "DryRun",
     "FieldError",
+    "HistoryEntry",
+    "MetricPoint",
+    "NewToken",
+    "NewUser",
+    "Prediction",
+    "PredictionResult",
     "Progress",
+    "RankRecord",
     "Reason",
+    "Secret",
+    "Solver",
+    "Sweep",
+    "Token",
     "TrainingJob",
+    "Trial",
     "Unreachable",
+    "User",
+    "Worker",
 ]

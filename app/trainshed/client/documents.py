@@ -1,19 +1,28 @@
 """Internal. The server's documents.
 
 They are not the server's own types, because a client must keep working against a newer server: fields that
-it does not know are ignored, and states are open strings.
+it does not know are kept as they come, and states are open strings. What merely echoes part of a request,
+such as a solver's `spec`, stays the dictionary that a request takes.
 """
 
 from datetime import datetime
 from typing import Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 Item = TypeVar("Item")
+Fields = dict[str, JsonValue]
+
+FINAL_STATES = ("ready", "succeeded", "failed", "cancelled")
 
 
 class _Document(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+
+class Page(_Document, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None
 
 
 class Reason(_Document):
@@ -36,43 +45,68 @@ class _Resource(_Document):
     created_at: datetime
 
 
-class Datafile(_Resource):
+class _Stateful(_Document):
     state: str
-    """`pending`, then `ready` or `failed`."""
     reason: Reason | None
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL_STATES
+
+
+class Work(_Stateful, _Resource):
+    """A resource that takes time, and can be waited for."""
+
+
+class Datafile(Work):
+    """`pending`, then `ready` or `failed`."""
+
     size: int | None = None
     """Like `sha256`, it is None unless the datafile is ready."""
     sha256: str | None = None
 
 
-class Dataset(_Resource):
+class Dataset(Work):
+    """`pending`, then `ready` or `failed`."""
+
     version: int
     format: str
-    splits: dict[str, dict[str, JsonValue]]
+    splits: dict[str, Fields]
     test_fraction: float | None
     seed: int
-    state: str
-    """`pending`, then `ready` or `failed`."""
-    reason: Reason | None
     progress: Progress | None
     labels: list[str]
     counts: dict[str, int]
     warnings: list[str]
 
 
-class TrainingJob(_Resource):
+class Solver(_Resource):
+    spec: Fields
+    dataset_id: str | None
+    params: Fields
+
+
+class TrainingJob(Work):
     version: int
+    sweep_id: str | None
+    retry_of: str | None
     solver_id: str
-    solver: dict[str, JsonValue] | None
+    solver: Fields | None
     """The solver, if the request had it inline."""
     dataset_id: str | None
-    params: dict[str, JsonValue]
+    params: Fields
     tags: list[str]
     priority: int
-    resources: dict[str, JsonValue]
-    state: str
+    resources: Fields
+    nodes: int
+    timeout_seconds: float | None
+    max_retries: int
+    init: Fields | None
+    allow_secrets: list[str]
+    pinned: bool
+    requested_state: str | None
+    """Where a running job goes once its programs have stopped."""
     phase: str | None
-    reason: Reason | None
     attempt: int
     """The latest attempt, counted from 1. It is 0 until the first begins."""
     exit_code: int | None
@@ -88,9 +122,38 @@ class TrainingJob(_Resource):
     started_at: datetime | None
     finished_at: datetime | None
 
-    @property
-    def is_final(self) -> bool:
-        return self.state in ("succeeded", "failed", "cancelled")
+
+class DryRun(_Document):
+    reason: Reason | None
+    """What the job would wait for. It is None if the job would start now."""
+
+
+class MetricPoint(_Document):
+    name: str
+    step: int
+    value: float | None
+    time: datetime
+    attempt: int
+
+
+class RankRecord(_Document):
+    rank: int
+    worker_id: str
+    outcome: str | None
+    reason: Reason | None
+    exit_code: int | None
+    log_complete: bool
+    claimed_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class HistoryEntry(_Stateful):
+    version: int
+    from_state: str | None
+    attempt: int
+    time: datetime
+    ranks: list[RankRecord]
 
 
 class Artifact(_Document):
@@ -99,6 +162,115 @@ class Artifact(_Document):
     sha256: str
 
 
-class Page(_Document, Generic[Item]):
-    items: list[Item]
-    next_cursor: str | None
+class Prediction(Work):
+    training_job_id: str
+    datafile_ids: list[str]
+    progress: Progress | None
+
+
+class PredictionResult(_Document):
+    input: str
+
+
+class BestTrial(_Document):
+    job_id: str
+    params: Fields
+    value: float
+
+
+class Sweep(Work):
+    version: int
+    solver_id: str
+    algorithm: str
+    space: dict[str, Fields] | None
+    objective: Fields | None
+    max_trials: int | None
+    parallelism: int | None
+    timeout_seconds: float | None
+    target: float | None
+    max_failures: int | None
+    early_stopping: Fields | None
+    seed: int
+    job: Fields
+    from_sweep_id: str | None
+    retry_of: str | None
+    closed: bool
+    counts: dict[str, int]
+    stopped_early: int
+    best: BestTrial | None
+    finished_at: datetime | None
+
+
+class Trial(_Stateful):
+    job_id: str
+    number: int
+    key: str | None
+    params: Fields
+    value: float | None
+    metrics: dict[str, float | None]
+    result: JsonValue
+    attempt: int
+    worker_id: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class AddedTrials(_Document):
+    items: list[Trial]
+
+
+class TrialPage(Page[Trial]):
+    end_cursor: str
+    sweep_state: str
+
+
+class User(_Document):
+    id: str
+    username: str
+    admin: bool
+    disabled: bool
+    limits: Fields
+    created_at: datetime
+
+
+class NewUser(User):
+    token: str | None = Field(repr=False)
+
+
+class Token(_Document):
+    id: str
+    user_id: str
+    name: str
+    expires_at: datetime | None
+    created_at: datetime
+
+
+class NewToken(Token):
+    token: str | None = Field(repr=False)
+
+
+class Secret(_Document):
+    name: str
+    created_at: datetime
+    updated_at: datetime
+
+
+class Capacity(_Document):
+    cpus: float
+    memory_mb: int
+    gpus: int
+
+
+class Worker(_Document):
+    id: str
+    state: str
+    host: str
+    pid: int
+    address: str
+    isolation: str
+    abilities: list[str]
+    capacity: Capacity
+    free: Capacity
+    created_at: datetime
+    seen_at: datetime

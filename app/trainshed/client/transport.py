@@ -1,11 +1,13 @@
 """Internal. HTTP for the client: the address, the token, retries and problem documents."""
 
 import ipaddress
+import json
 import random
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -13,13 +15,18 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from trainshed import __version__
+from trainshed.client.documents import Page
 from trainshed.client.errors import ApiError, ClientError, Unreachable
 from trainshed.domain.errors import FieldError
 
-T = TypeVar("T")
 Document = TypeVar("Document", bound=BaseModel)
-Query = Mapping[str, str | int | float | bool]
+QueryValue = str | int | float | bool | Sequence[str] | None
+Query = Mapping[str, QueryValue]
+"""None is left out, and a list repeats its parameter."""
 
+PAGE_SIZE = 1000
+
+_LONGEST_WAIT_SECONDS = 30  # proxies commonly give up on a request after 60
 _CONNECT_SECONDS = 10
 _SILENCE_SECONDS = 120
 _FIRST_CONTACT_SECONDS = 2
@@ -97,34 +104,56 @@ class Transport:
     def retries(self) -> Retries:
         return Retries(self._url, self._patience)
 
-    def get(self, kind: type[Document], path: str, query: Query | None = None, wait: float = 0) -> Document:
-        query = {**(query or {}), **({"wait": wait} if wait else {})}
-        timeout = httpx.Timeout(_SILENCE_SECONDS + wait, connect=_CONNECT_SECONDS)
-        return _document(
-            kind, self._call(self._http.build_request("GET", path, params=query, timeout=timeout))
-        )
+    def fetch(self, path: str, query: Query) -> httpx.Response:
+        return self._call(self._request("GET", path, query))
 
-    def create(self, kind: type[Document], path: str, body: Mapping[str, object]) -> Document:
-        request = self._http.build_request("POST", path, json=dict(body), headers=_idempotency_key())
-        return _document(kind, self._call(request))
+    def get(self, kind: type[Document], path: str, query: Query | None = None, wait: float = 0) -> Document:
+        """The server holds the request for up to `wait` seconds. A long wait takes several calls."""
+        held = round(min(wait, _LONGEST_WAIT_SECONDS), 3) if wait > 0 else None
+        return _document(kind, self.fetch(path, {**(query or {}), "wait": held}))
+
+    def items(self, kind: type[Document], path: str, query: Query) -> Iterator[Document]:
+        query = {"limit": PAGE_SIZE, **query}
+        while True:
+            page = self.get(Page[kind], path, query)  # type: ignore[valid-type]
+            yield from page.items
+            if page.next_cursor is None:
+                return
+            query = {**query, "cursor": page.next_cursor}
+
+    def create(
+        self,
+        kind: type[Document],
+        path: str,
+        body: Mapping[str, object] | None,
+        key: str | None = None,
+        query: Query | None = None,
+    ) -> Document:
+        return _document(kind, self._call(self._request("POST", path, query, _once(key), _json(body))))
 
     def upload(
         self, kind: type[Document], path: str, query: Query, content: Iterable[bytes], size: int | None
     ) -> Document:
         """`content` is iterated again for each retry."""
-        headers = {**_idempotency_key(), "Content-Type": "application/octet-stream"}
+        headers = {**_once(None), "Content-Type": "application/octet-stream"}
         if size is not None:
             headers["Content-Length"] = str(size)
-        request = self._http.build_request("POST", path, params=query, content=content, headers=headers)
-        return _document(kind, self._call(request))
+        return _document(kind, self._call(self._request("POST", path, query, headers, content)))
 
-    def act(self, kind: type[Document], path: str) -> Document:
-        """For an action, such as cancel, that does no more when it is repeated."""
-        return _document(kind, self._call(self._http.build_request("POST", path)))
+    def change(
+        self,
+        kind: type[Document],
+        method: str,
+        path: str,
+        body: Mapping[str, object] | None = None,
+        version: int | None = None,
+    ) -> Document:
+        """For a change, such as a cancel or an edit, that does no more when it is repeated."""
+        return _document(kind, self._call(self._request(method, path, None, _if_match(version), _json(body))))
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, version: int | None = None) -> None:
         try:
-            self._call(self._http.build_request("DELETE", path))
+            self._call(self._request("DELETE", path, None, _if_match(version)))
         except ApiError as error:
             if error.status != 404:  # which is also the answer to a retry of a delete that worked
                 raise
@@ -134,8 +163,21 @@ class Transport:
         self, path: str, query: Query | None = None, headers: Mapping[str, str] | None = None
     ) -> Iterator[httpx.Response]:
         """One try at a GET. Only the caller knows how to resume, so it does so under `retries()`."""
-        with self._send(self._http.build_request("GET", path, params=query, headers=headers)) as response:
+        with self._send(self._request("GET", path, query, headers)) as response:
             yield response
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        headers: Mapping[str, str] | None = None,
+        content: bytes | Iterable[bytes] | None = None,
+    ) -> httpx.Request:
+        params = {name: value for name, value in (query or {}).items() if value is not None}
+        if isinstance(content, bytes):
+            headers = {**(headers or {}), "Content-Type": "application/json"}
+        return self._http.build_request(method, path, params=params, headers=headers, content=content)
 
     def _call(self, request: httpx.Request) -> httpx.Response:
         retries = self.retries()
@@ -163,11 +205,44 @@ class Transport:
 
 
 def route(*segments: str) -> str:
+    for segment in segments:
+        # These would turn the path into that of another route.
+        if segment in ("", ".", ".."):
+            raise ClientError(f"{segment!r} is no id or name.", code="invalid_input")
     return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
 
 
-def _idempotency_key() -> dict[str, str]:
-    return {"Idempotency-Key": str(uuid.uuid4())}
+def unexpected(response: httpx.Response, missing: str) -> ClientError:
+    message = f"{_describe(response)} with no {missing}. Is that a Trainshed server?"
+    return ClientError(message, code="unexpected_response")
+
+
+def _once(key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": quote(key or str(uuid.uuid4()))}
+
+
+def _if_match(version: int | None) -> dict[str, str]:
+    return {} if version is None else {"If-Match": f'"{version}"'}
+
+
+def _json(body: Mapping[str, object] | None) -> bytes | None:
+    if body is None:
+        return None
+    try:
+        # NaN goes as it is, since the server's refusal names the field that holds it.
+        return json.dumps(body, default=_plain).encode()
+    except (TypeError, ValueError) as error:
+        raise ClientError(f"The request cannot be sent as JSON: {error}.", code="invalid_input") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays, and their kin
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def _server_url(text: str) -> httpx.URL:
@@ -191,8 +266,7 @@ def _document(kind: type[Document], response: httpx.Response) -> Document:
     try:
         return kind.model_validate_json(response.content)
     except ValidationError as error:
-        message = f"{_describe(response)} with no {kind.__name__} document. Is that a Trainshed server?"
-        raise ClientError(message, code="unexpected_response") from error
+        raise unexpected(response, f"{kind.__name__} document") from error
 
 
 def _refusal(response: httpx.Response) -> ApiError:

@@ -1,0 +1,59 @@
+"""Users, their tokens and secrets, and the workers that they share."""
+
+from typing import TypeVar
+
+from trainshed.client.documents import NewToken, NewUser, Secret, Token, User, Worker
+from trainshed.client.resources.base import Body, Deletable, Listed
+from trainshed.client.transport import Document
+
+WithToken = TypeVar("WithToken", NewUser, NewToken)
+
+
+class _TokenIssuing(Deletable[Document]):
+    def _issue(self, kind: type[WithToken], request: Body) -> WithToken:
+        # A token is shown once. If that answer was lost, the retry's has none, and what it made is useless.
+        while (created := self._transport.create(kind, self._route(), request)).token is None:
+            self.delete(created.id)
+        return created
+
+
+class Users(_TokenIssuing[User]):
+    _name, _document = "users", User
+
+    def create(self, request: Body, /) -> NewUser:
+        """For admins. The answer holds the user's first token."""
+        return self._issue(NewUser, request)
+
+    def me(self) -> User:
+        return self.get("me")
+
+    def edit(self, id: str, changes: Body, /) -> User:
+        """For admins. Fields that `changes` leaves out stay as they are."""
+        return self._transport.change(User, "PATCH", self._route(id), changes)
+
+
+class Tokens(_TokenIssuing[Token]):
+    _name, _document = "tokens", Token
+
+    def create(self, request: Body, /) -> NewToken:
+        """The answer is the only one that holds the token itself."""
+        return self._issue(NewToken, request)
+
+
+class Secrets(Deletable[Secret]):
+    """A secret goes by its name, and its value is never read back."""
+
+    _name, _document = "secrets", Secret
+
+    def set(self, name: str, value: str, /) -> Secret:
+        return self._transport.change(Secret, "PUT", self._route(name), {"value": value})
+
+
+class Workers(Listed[Worker]):
+    """For admins."""
+
+    _name, _document = "workers", Worker
+
+    def drain(self, id: str, /) -> Worker:
+        """It checkpoints its jobs, hands them back, and takes no more until it is restarted."""
+        return self._transport.change(Worker, "POST", self._route(id, "drain"))
