@@ -3,17 +3,25 @@
 Preparation stores each split as one plain tar, which a worker unpacks into the split's folder:
 
     files   the files as they were uploaded, archives unpacked
-    images  LABEL/FILE, with the uploaded bytes
+    images  LABEL/FILE, with the uploaded bytes unless `ImageOptions` asks for a size or a colour
     lines   data.txt: UTF-8, an example a line, each ending in LF
+
+A split of `files` that is given as a URL stays where it is. Of an S3 prefix, only the listing is stored.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from trainshed.domain.fields import Strict
 
 TRAIN_SPLIT = "train"
 TEST_SPLITS = ("test", "validation", "val")
 LINES_FILE = "data.txt"
+MAX_IMAGE_SIDE = 8192
 
 
 class DatasetFormat(StrEnum):
@@ -22,12 +30,33 @@ class DatasetFormat(StrEnum):
     LINES = "lines"
 
 
+class ImageOptions(Strict):
+    """With a size or a colour, every image is converted once, and every job reads the result."""
+
+    width: int | None = Field(default=None, ge=1, le=MAX_IMAGE_SIDE)
+    """Images are turned upright and stretched to `width` by `height` pixels. Give both or neither."""
+    height: int | None = Field(default=None, ge=1, le=MAX_IMAGE_SIDE)
+    color: bool | None = None
+    """True makes every image RGB, and false grey."""
+    skip_broken: bool = False
+    """Leave out images that cannot be used, with a warning, where they would fail the dataset."""
+
+    @model_validator(mode="after")
+    def _has_a_whole_size(self) -> Self:
+        if (self.width is None) != (self.height is None):
+            raise ValueError("give both width and height, or neither")
+        return self
+
+
 @dataclass(frozen=True)
 class ImageShape:
-    """`width` and `height` are None when the images differ in size; `color` is false when all are grey."""
+    """What a trainer that needs one size and colour brings every image to, in training and in predictions.
 
-    width: int | None
-    height: int | None
+    That means upright, without alpha, and stretched by plain bilinear interpolation, as OpenCV does it.
+    """
+
+    width: int
+    height: int
     color: bool
 
 
@@ -39,6 +68,8 @@ class DatasetSummary:
     labels: Sequence[str] = ()
     warnings: Sequence[str] = ()
     image_shape: ImageShape | None = None
+    label_counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """Images by split, then by label."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +79,11 @@ class DatasetFacts:
     format: DatasetFormat
     splits: Sequence[str]
     summary: DatasetSummary | None = None
+
+    @property
+    def splits_are_known(self) -> bool:
+        """Until it is ready, the folders of an image archive may give other splits than `splits`."""
+        return self.summary is not None or self.format is not DatasetFormat.IMAGES
 
     @property
     def test_split(self) -> str | None:
