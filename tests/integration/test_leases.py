@@ -54,7 +54,7 @@ def test_a_claim_can_be_repeated_but_only_by_its_own_worker(rig, backend):
         rig.claim(id, "wrk_another")
     claim = rig.claim(id, worker)
     leases.take(backend, claim, worker)
-    assert assignments.load(backend, claim).cpus == 1
+    assert assignments.load(backend, claim).resources.millicpus == 1000
 
 
 def test_a_heartbeat_renews_the_lease_and_leaves_the_version_alone(rig, backend):

@@ -1,14 +1,33 @@
-from tests.support.rig import race
+import multiprocessing
+
+from tests.support.rig import ADMIN, Rig
 from trainshed.domain.states import Outcome
-from trainshed.services import attempts, demand, scheduling
+from trainshed.schemas.users import UserPatch
+from trainshed.services import attempts, demand, scheduling, users
 from trainshed.services.attempts import Ending
+from trainshed.services.backend import Backend
 from trainshed.store.database import Lock
 
 
-def test_racing_submissions_never_overbook_a_worker(rig):
-    rig.join(cpus=3)
-    ids = race(12, lambda _: rig.submit())
-    assert sorted(rig.job(id).state for id in ids) == ["queued"] * 9 + ["running"] * 3
+def test_racing_placements_from_several_processes_never_overbook_a_worker(rig, backend):
+    workers = [rig.join(cpus=4, gpus=3), rig.join(cpus=3, gpus=4)]
+    context = multiprocessing.get_context("fork")
+    start = context.Barrier(4)
+
+    def submit_and_place():
+        own = Rig(Backend(backend.settings))
+        for _ in range(6):
+            start.wait()
+            own.submit(resources={"gpus": 1})
+
+    processes = [context.Process(target=submit_and_place) for _ in range(4)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * 4
+    scheduling.place_waiting_jobs(backend)
+    assert dict(rig.sql("SELECT worker_id, count(*) FROM ranks GROUP BY 1")) == dict.fromkeys(workers, 3)
 
 
 def test_a_freed_place_goes_to_the_highest_priority_then_the_oldest(rig, backend):
@@ -47,4 +66,35 @@ def test_a_submission_is_answered_while_a_frozen_process_holds_the_placement_loc
         id = rig.submit()
         assert rig.job(id).state == "queued"
     scheduling.place_waiting_jobs(backend)
+    assert rig.job(id).state == "running"
+
+
+def test_a_long_queue_of_one_users_does_not_hide_anothers_job(rig):
+    worker, greedy, modest = rig.join(cpus=2), rig.new_user(), rig.new_user()
+    first, *_ = [rig.submit(greedy) for _ in range(demand.WINDOW + 5)]
+    late = rig.submit(modest)
+    rig.finish(rig.claim(first, worker))
+    assert rig.job(late).state == "running"
+
+
+def test_a_users_limits_hold_their_jobs_until_an_admin_raises_them(rig, backend):
+    rig.join(cpus=8)
+    user = rig.new_user(limits={"cpus": 2})
+    ids = [rig.submit(user, resources={"cpus": cpus}) for cpus in (4, 2, 1)]
+    assert [rig.job(id).reason and rig.job(id).reason.message for id in ids] == [
+        "Its user may have at most 2 CPUs. Ask an admin.",
+        None,
+        "Its user may have 2 CPUs at a time.",
+    ]
+    users.edit(backend, ADMIN, user.user_id, UserPatch(limits={}))
+    assert {rig.job(id).state for id in ids} == {"running"}
+
+
+def test_a_disabled_users_queued_job_waits_until_they_are_enabled(rig, backend):
+    user = rig.new_user()
+    id = rig.submit(user)
+    users.edit(backend, ADMIN, user.user_id, UserPatch(disabled=True))
+    rig.join()
+    assert rig.job(id).reason.code == "user_limit"
+    users.edit(backend, ADMIN, user.user_id, UserPatch(disabled=False))
     assert rig.job(id).state == "running"

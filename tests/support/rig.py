@@ -8,10 +8,13 @@ from sqlalchemy import text
 from tests.support.user import command
 from trainshed.domain.ids import RankId, new_id
 from trainshed.domain.resources import Ability, Resources
+from trainshed.domain.states import Outcome, Reason
 from trainshed.schemas.common import PageQuery
 from trainshed.schemas.jobs import JobRequest
-from trainshed.services import leases, submission, tokens, training_jobs, workers
+from trainshed.schemas.users import UserRequest
+from trainshed.services import attempts, leases, submission, tokens, training_jobs, users, workers
 from trainshed.services.access import Caller
+from trainshed.services.attempts import Ending
 from trainshed.services.idempotency import Once
 from trainshed.services.leases import Claim
 
@@ -52,15 +55,23 @@ class Rig:
         workers.join(self.backend, profile)
         return profile.id
 
-    def submit(self, **fields):
+    def submit(self, caller=ADMIN, **fields):
         return submission.submit(
-            self.backend, Once(ADMIN, None), JobRequest(solver=command("true"), **fields)
+            self.backend, Once(caller, None), JobRequest(solver=command("true"), **fields)
         ).id
 
     def claim(self, job_id, worker_id, rank=0):
         claim = Claim(RankId(job_id, self.job(job_id).attempt, rank))
         leases.take(self.backend, claim, worker_id)
         return claim
+
+    def new_user(self, **fields):
+        request = UserRequest(username=new_id("user"), **fields)
+        return Caller(users.create(self.backend, Once(ADMIN, None), request).id, admin=False)
+
+    def finish(self, claim, outcome=Outcome.SUCCEEDED, code="why"):
+        reason = None if outcome is Outcome.SUCCEEDED else Reason(code, "Because.")
+        attempts.finish(self.backend, claim, Ending(outcome, reason))
 
     def running(self):
         """The claim of a new job, on a new worker."""

@@ -65,10 +65,12 @@ def place(
     allowance. Later jobs fill the gaps elsewhere, but cannot starve it.
     """
     decisions, cluster, ledger = Decisions(), _Cluster(offers), _Ledger(allowances, running)
-    for job in _in_fair_order(waiting, running, offers):
+    for job in waiting:
         if reason := ledger.why_never(job) or cluster.why_never(job):
             decisions.unplaceable[job.id] = reason
-        elif reason := ledger.charge(job):
+    possible = [job for job in waiting if job.id not in decisions.unplaceable]
+    for job in _in_fair_order(possible, running, offers):
+        if reason := ledger.charge(job):
             decisions.waiting[job.id] = reason
         elif workers := cluster.take_or_earmark(job):
             decisions.placed[job.id] = workers
