@@ -1,31 +1,24 @@
 import multiprocessing
 
-from tests.support.rig import ADMIN, Rig
+from tests.support.rig import ADMIN, submit_in_step
 from trainshed.domain.states import Outcome
 from trainshed.schemas.users import UserPatch
 from trainshed.services import attempts, demand, scheduling, users
 from trainshed.services.attempts import Ending
-from trainshed.services.backend import Backend
 from trainshed.store.database import Lock
 
 
 def test_racing_placements_from_several_processes_never_overbook_a_worker(rig, backend):
     workers = [rig.join(cpus=4, gpus=3), rig.join(cpus=3, gpus=4)]
-    context = multiprocessing.get_context("fork")
-    start = context.Barrier(4)
-
-    def submit_and_place():
-        own = Rig(Backend(backend.settings))
-        for _ in range(6):
-            start.wait()
-            own.submit(resources={"gpus": 1})
-
-    processes = [context.Process(target=submit_and_place) for _ in range(4)]
+    context = multiprocessing.get_context("spawn")
+    start = context.Barrier(3)
+    arguments = (backend.settings, start, 8, {"resources": {"gpus": 1}})
+    processes = [context.Process(target=submit_in_step, args=arguments) for _ in range(3)]
     for process in processes:
         process.start()
     for process in processes:
         process.join()
-    assert [process.exitcode for process in processes] == [0] * 4
+    assert [process.exitcode for process in processes] == [0] * 3
     scheduling.place_waiting_jobs(backend)
     assert dict(rig.sql("SELECT worker_id, count(*) FROM ranks GROUP BY 1")) == dict.fromkeys(workers, 3)
 

@@ -1,6 +1,7 @@
 """The services in this process, on real Postgres and Redis, with the test playing the workers."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Barrier
 
 from sqlalchemy import text
@@ -15,6 +16,7 @@ from trainshed.schemas.users import UserRequest
 from trainshed.services import attempts, leases, submission, tokens, training_jobs, users, workers
 from trainshed.services.access import Caller
 from trainshed.services.attempts import Ending
+from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
 from trainshed.services.leases import Claim
 
@@ -31,6 +33,14 @@ def race(count, action):
 
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(run, range(count)))
+
+
+def submit_in_step(settings, barrier, count, fields):
+    """For processes of their own, each of which submits and places at the same moments."""
+    with closing(Backend(settings)) as backend:
+        for _ in range(count):
+            barrier.wait(timeout=120)
+            Rig(backend).submit(**fields)
 
 
 class Rig:

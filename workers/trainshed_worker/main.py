@@ -12,7 +12,7 @@ from trainshed.domain.errors import TrainshedError
 from trainshed.domain.ids import new_id
 from trainshed.domain.resources import Ability, Resources
 from trainshed.domain.states import WorkerState
-from trainshed.runtimes import caffe
+from trainshed.runtimes import caffe, pinned
 from trainshed.services import workers
 from trainshed.services.backend import Backend, connected
 from trainshed.services.workers import Profile
@@ -94,6 +94,7 @@ def _profile(id: str, backend: Backend, sandbox: Sandbox, cpus: float) -> Profil
         abilities.add(Ability.USER_CODE)
     if caffe.can_provide(settings):
         abilities.add(Ability.CAFFE)
+    abilities.update(each for each in (Ability.VW, Ability.LDA) if pinned.can_provide(settings, each))
     capacity = Resources(millicpus=round(cpus * 1000), service_slots=1)
     address = str(settings.worker_address or backend.database.local_address())
     return Profile(

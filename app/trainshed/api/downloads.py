@@ -90,15 +90,15 @@ def ranged(
 
 def file(backend: Backend, content: NamedBlob, wanted: str | None) -> Response:
     return ranged(
-        partial(blobs.read, backend, content.blob), content.blob.size, wanted, BYTES, _saved_as(content.name)
+        partial(blobs.read, backend, content.blob), content.blob.size, wanted, BYTES, saved_as(content.name)
     )
 
 
 def archive(backend: Backend, model: ModelFolder) -> Response:
-    return stream(_gzip(_tar(backend, model)), "application/gzip", _saved_as("model.tar.gz"))
+    return stream(_gzip(_tar(backend, model)), "application/gzip", saved_as("model.tar.gz"))
 
 
-def _saved_as(name: str) -> dict[str, str]:
+def saved_as(name: str) -> dict[str, str]:
     plain = re.sub(r"[^A-Za-z0-9._-]", "_", name)
     return {
         "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"

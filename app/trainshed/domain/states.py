@@ -45,6 +45,7 @@ class Hold(StrEnum):
     INPUTS = "inputs"
     WORKERS = "workers"
     BACKOFF = "backoff"
+    SWEEP = "sweep"
 
 
 class RankState(StrEnum):

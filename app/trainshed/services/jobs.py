@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from sqlalchemy import select, union
 
 from trainshed.domain.errors import Conflict, StaleVersion
-from trainshed.domain.states import CANCELLED, PAUSED, Hold, Intent, JobKind, JobState, Reason
+from trainshed.domain.states import CANCELLED, PAUSED, Intent, JobKind, JobState, Reason
 from trainshed.services import access, attempts, blobs, scheduling, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
@@ -86,12 +86,8 @@ def request_resume(backend: Backend, tx: Transaction, job: JobRow) -> None:
         # Its programs are stopping all the same, and then it is queued again.
         transitions.edit(tx, job, requested_state=None, requested_reason=None)
     elif job.state is JobState.PAUSED:
-        if pending := uses.first_pending(tx, uses.used_by(tx, job, JobRow)):
-            transitions.move(
-                tx, job, JobState.QUEUED, transitions.waiting_for_input(pending), hold=Hold.INPUTS
-            )
-        else:
-            transitions.move(tx, job, JobState.QUEUED, transitions.WAITING_FOR_TURN)
+        hold, reason = transitions.place_in_line(job, uses.pending_input(tx, job))
+        transitions.move(tx, job, JobState.QUEUED, reason, hold=hold)
 
 
 def stop_overdue_jobs(backend: Backend, tx: Transaction) -> None:

@@ -13,7 +13,7 @@ from trainshed.domain.errors import Unavailable
 from trainshed.domain.ids import RankId
 from trainshed.domain.resources import Resources
 from trainshed.domain.states import Hold, JobKind, JobState, RankState, Reason
-from trainshed.services import artifacts, demand, transitions
+from trainshed.services import artifacts, demand, transitions, uses
 from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
 from trainshed.store.broker import Run
@@ -105,6 +105,13 @@ def _explain(tx: Transaction, id: str, reason: Reason, hold: Hold | None) -> Non
 def reconsider_unplaceable_jobs(tx: Transaction) -> None:
     """For when a worker joins or a user's limits change. The caller holds the placement lock."""
     _lift_hold(tx, JobRow.hold == Hold.WORKERS)
+
+
+def admit(tx: Transaction, trial: JobRow) -> None:
+    """Let a trial that waits for its sweep into the queue. The caller holds the sweep's lock."""
+    hold, reason = transitions.once_admitted(uses.pending_input(tx, trial))
+    held = update(JobRow).where(JobRow.id == trial.id, JobRow.hold == Hold.SWEEP)
+    tx.execute(held.values(hold=hold, **reason_columns(reason)))
 
 
 def end_backoffs(backend: Backend) -> None:

@@ -14,6 +14,7 @@ from trainshed.store.tables import NOW, JobRow, TransitionRow, reason_columns
 T = TypeVar("T")
 
 WAITING_FOR_TURN = Reason("waiting_for_turn", "Waiting for its turn.")
+WAITING_FOR_SWEEP = Reason("waiting_for_sweep", "Waiting for a place within its sweep's parallelism.")
 
 
 class LostRace(Exception):
@@ -28,11 +29,21 @@ def waiting_for_input(id: str) -> Reason:
     return Reason("waiting_for_input", f"Waiting for {id} to be ready.")
 
 
+def place_in_line(job: JobRow, waiting_for: str | None) -> tuple[Hold | None, Reason]:
+    """How a job joins the queue. Only its sweep lets a trial in, so nothing else can pass its parallelism."""
+    if job.sweep_id is not None:
+        return Hold.SWEEP, WAITING_FOR_SWEEP
+    return once_admitted(waiting_for)
+
+
+def once_admitted(waiting_for: str | None) -> tuple[Hold | None, Reason]:
+    return (Hold.INPUTS, waiting_for_input(waiting_for)) if waiting_for else (None, WAITING_FOR_TURN)
+
+
 def enqueue(tx: Transaction, job: JobRow, *, waiting_for: str | None = None) -> None:
     """Add a new job. `waiting_for` is the id of an input that is not ready yet."""
-    job.state, job.version, job.reason = JobState.QUEUED, 1, WAITING_FOR_TURN
-    if waiting_for is not None:
-        job.hold, job.reason = Hold.INPUTS, waiting_for_input(waiting_for)
+    job.state, job.version = JobState.QUEUED, 1
+    job.hold, job.reason = place_in_line(job, waiting_for)
     tx.add(job)
     tx.flush()
     _record(tx, job, None)
@@ -46,7 +57,7 @@ def move(tx: Transaction, job: JobRow, to: JobState, reason: Reason | None = Non
     defaults = {**dict.fromkeys(passing), "finished_at": NOW if to.is_final else None}
     edit(tx, job, **{**defaults, **columns}, state=to, **reason_columns(reason))
     _record(tx, job, source)
-    if to.is_final and job.sweep_id is not None:
+    if job.sweep_id is not None and to is not JobState.RUNNING:
         tx.outbox += [Changed(job.sweep_id), Changed(TRIALS_TOPIC)]
 
 

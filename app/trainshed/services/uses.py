@@ -26,6 +26,10 @@ def first_pending(tx: Transaction, used: Iterable[Owned]) -> str | None:
     return tx.scalar(unready.order_by(JobRow.seq).limit(1))
 
 
+def pending_input(tx: Transaction, job: JobRow) -> str | None:
+    return first_pending(tx, used_by(tx, job, JobRow))
+
+
 def used_by(tx: Transaction, holder: Owned, table: type[RowT]) -> list[RowT]:
     return list(
         tx.scalars(
@@ -45,7 +49,8 @@ def lock_unused(tx: Transaction, row: Owned) -> None:
     if lock_and_see_if_used(tx, row):
         # The holder is not named, since it may be someone else's private resource.
         message = (
-            f"The {row.noun} {row.id} is in use. First delete the jobs, solvers or datasets that name it."
+            f"The {row.noun} {row.id} is in use. "
+            "First delete the job, solver, dataset, sweep or prediction that names it."
         )
         raise Conflict(message, code="in_use")
 

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 RUN_TASK = "trainshed.run"
 CHECK_IN_TASK = "trainshed.check_in"
 TRIALS_TOPIC = "trials"
-"""Changes whenever a trial of any sweep ends."""
+"""Changes whenever a trial of any sweep gives up its place, or asks for one again."""
 _CHANGES_CHANNEL = "trainshed.changes"
 _TIMEOUT_SECONDS = 2
 _QUIET_SECONDS = 15
