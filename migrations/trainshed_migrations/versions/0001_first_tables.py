@@ -266,6 +266,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job_id", "attempt", "seq", name="metric_points_pkey"),
     )
     op.create_table(
+        "predictions",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("training_job_id", sa.Text(), nullable=False),
+        sa.Column("datafile_ids", postgresql.ARRAY(sa.Text()), nullable=False),
+        sa.Column("top_k", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["id"], ["jobs.id"], name="predictions_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="predictions_pkey"),
+    )
+    op.create_index("predictions_training_job_id_idx", "predictions", ["training_job_id"])
+    op.create_table(
         "ranks",
         sa.Column("job_id", sa.Text(), nullable=False),
         sa.Column("attempt", sa.Integer(), nullable=False),

@@ -1,0 +1,66 @@
+from datetime import datetime
+
+from pydantic import Field, JsonValue
+
+from trainshed.domain.fields import Id, Name, Strict
+from trainshed.domain.states import JobState, Reason
+from trainshed.schemas.common import Document, Progress, Resource, ResourceQuery, Visibility
+from trainshed.schemas.jobs import JobResources, Timeout
+
+
+class PredictionRequest(Strict):
+    training_job_id: Id
+    """The job whose model answers. It need not have finished."""
+    datafile_ids: list[Id] = Field(min_length=1, max_length=1000)
+    """Single files or archives."""
+    top_k: int = Field(default=5, ge=1, le=10_000)
+    """The most `scores` that a result has."""
+    name: Name | None = None
+    resources: JobResources = JobResources()
+    timeout_seconds: Timeout | None = None
+    """How long it may be `running`."""
+    visibility: Visibility | None = None
+
+
+class PredictionQuery(ResourceQuery):
+    training_job_id: Id | None = None
+
+
+class ResultCounts(Document):
+    results: int = 0
+    errors: int = 0
+    """Those of the results that have an `error`."""
+
+
+class Prediction(Resource):
+    version: int
+    training_job_id: str
+    datafile_ids: list[str]
+    top_k: int
+    resources: JobResources
+    timeout_seconds: float | None
+    state: JobState
+    phase: str | None
+    """What it is doing while it runs. New phases may appear."""
+    reason: Reason | None
+    progress: Progress | None
+    counts: ResultCounts | None
+    """Null until it has succeeded."""
+    warnings: list[str]
+    stdout_url: str
+    stderr_url: str
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class PredictionResult(Document):
+    input: str
+    """A file's name or its path in an archive, and for a line of text also its number."""
+    label: str | None = None
+    """The likeliest label."""
+    scores: dict[str, float | None] | None = None
+    """By label or topic. A built-in trainer puts the highest first."""
+    value: JsonValue = None
+    """Any other answer, such as a regression's."""
+    error: str | None = None
+    """Why this input has no answer."""

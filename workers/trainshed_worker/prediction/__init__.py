@@ -1,0 +1,1 @@
+"""Internal. What goes into a prediction, and what comes out of it."""
