@@ -5,19 +5,20 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed_worker.tee import MAX_LINE_BYTES, Spool, Tee
+from trainshed_worker.spool import Spool
+from trainshed_worker.tee import MAX_LINE_BYTES, Tee
 
 
 def tee(pieces):
     """Return what reached the spool and the console, and the lines that were read."""
     shown, lines = [], []
-    with tempfile.TemporaryDirectory() as folder, closing(Spool(Path(folder, "spool"))) as spool:
+    with tempfile.TemporaryDirectory() as folder, closing(Spool(Path(folder, "spool"), 2**30)) as spool:
         splitter = Tee(spool, shown.append, lines.append)
         for piece in pieces:
             splitter.write(piece)
         splitter.end_line()
         return (
-            spool.read(0, spool.size),
+            spool.last(spool.size),
             b"".join(shown),
             [line for line in "".join(lines).split("\n") if line],
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trainshed.services import artifacts, blobs
 from trainshed.services.blobs import Blob
-from trainshed_worker import job_files, transfer
+from trainshed_worker import disks, job_files, transfer
 from trainshed_worker.context import RankContext
 from trainshed_worker.job_files import Fingerprint, JobFile
 
@@ -47,7 +47,8 @@ class Checkpoints:
     def save_while_running(self) -> None:
         with suppress(FileNotFoundError):  # the program is in the middle of replacing it
             files = self.current()
-            if not files or files == self._saved:
+            # On a full disk, a file that has stopped changing may be only half of one.
+            if not files or files == self._saved or disks.is_full(self._workspace.job):
                 return
             try:
                 self._note_miss(self._publish(files))

@@ -9,11 +9,13 @@ from trainshed.schemas.logs import Stream
 from trainshed.services import attempts
 from trainshed.services.attempts import Status
 from trainshed.services.backend import Backend
+from trainshed_worker import excerpts
 from trainshed_worker.console import STDERR, STDOUT, Console
 from trainshed_worker.control import Control
 from trainshed_worker.recording import MetricRecorder
 from trainshed_worker.shipping import LogShipper
-from trainshed_worker.tee import Spool, Tee
+from trainshed_worker.spool import Spool
+from trainshed_worker.tee import Tee
 
 SHIP_EVERY_SECONDS = 0.1
 
@@ -28,7 +30,8 @@ class Reporter:
         self._started: float | None = None
         self._announced: tuple[Status, float | None] = (Status(self.phase), None)
         self.metrics = MetricRecorder(backend, claim)
-        self._spools = {stream: Spool(directory / stream) for stream in Stream}
+        self._log_limit = backend.settings.max_log_bytes
+        self._spools = {stream: Spool(directory / stream, self._log_limit) for stream in Stream}
         self._shippers = [LogShipper(backend, claim, stream, spool) for stream, spool in self._spools.items()]
         self.tees = {}
         for stream, descriptor in ((Stream.STDOUT, STDOUT), (Stream.STDERR, STDERR)):
@@ -41,7 +44,12 @@ class Reporter:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return (*self.metrics.warnings, *filter(None, [self.checkpoint_warning]))
+        gaps = (
+            f"{stream} grew past {self._log_limit:,} bytes, so its log keeps only the head and the tail."
+            for stream, spool in self._spools.items()
+            if spool.has_gap
+        )
+        return (*self.metrics.warnings, *gaps, *filter(None, [self.checkpoint_warning]))
 
     @property
     def is_log_complete(self) -> bool:
@@ -70,8 +78,8 @@ class Reporter:
         return self.metrics.ship()
 
     def excerpt(self) -> str:
-        """The last lines, where a failed program usually says why."""
-        return self._spools[Stream.STDERR].excerpt() or self._spools[Stream.STDOUT].excerpt()
+        spools = (self._spools[stream] for stream in (Stream.STDERR, Stream.STDOUT))
+        return excerpts.excerpt(*(spool.last(excerpts.SEARCHED_BYTES) for spool in spools))
 
     def close(self) -> None:
         for spool in self._spools.values():

@@ -6,10 +6,11 @@ takes the whole tree with it when the program ends or the worker dies.
 
 import logging
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +18,7 @@ from typing import Protocol
 from trainshed.domain.errors import TrainshedError
 from trainshed.runtimes import programs
 from trainshed.settings import Settings
+from trainshed_worker.hardware import Gpu
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ _SYSTEM = ["/usr", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/st
         *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
     )
 ]
+_TMP = Path("/tmp")
 _REAPER = Path(__file__).with_name("reaper.py")
 
 
@@ -41,12 +44,21 @@ class Command:
     tmp: Path
     writable: Sequence[Path]
     readable: Sequence[Path] = ()
+    gpus: Sequence[Gpu] = ()
+    memory_mb: int = 0
+    """For all its processes together. 0 is no limit."""
+    needs_network: bool = False
+    """Keep the network even where jobs have none: for installing requirements and importing URLs."""
+
+    def variables(self, tmp: Path) -> dict[str, str]:
+        visible = ",".join(gpu.name for gpu in self.gpus)
+        return {"TMPDIR": str(tmp), **self.env, "CUDA_VISIBLE_DEVICES": visible}
 
 
 class Sandbox(Protocol):
     isolation: str
 
-    def start(self, command: Command) -> subprocess.Popen[bytes]: ...
+    def start(self, command: Command) -> AbstractContextManager[subprocess.Popen[bytes]]: ...
 
 
 class NoSandbox:
@@ -56,7 +68,7 @@ class NoSandbox:
         return subprocess.Popen(
             [sys.executable, "-I", "-S", _REAPER, *command.argv],
             cwd=command.cwd,
-            env={"TMPDIR": str(command.tmp), **command.env},
+            env=command.variables(command.tmp),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -67,44 +79,71 @@ class NoSandbox:
 class Bubblewrap:
     isolation = "bubblewrap"
 
-    def __init__(self, program: Path, shown: Sequence[Path], hidden: Sequence[Path]) -> None:
-        self._program = program
+    def __init__(self, program: Path, shown: Sequence[Path], hidden: Sequence[Path], network: bool) -> None:
+        self._program, self._network = program, network
         self._shown = [path for path in (*map(Path, _SYSTEM), *shown) if path.exists()]
-        self._hidden = hidden
+        self._hidden = [path.resolve() for path in hidden]
+        # Not --new-session, which would take the sandbox's first process out of the lifeline's reach.
+        self._setsid = os.path.realpath(shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid")
 
-    def start(self, command: Command) -> subprocess.Popen[bytes]:
+    @contextmanager
+    def start(self, command: Command) -> Iterator[subprocess.Popen[bytes]]:
         # The job's variables go in as options: as bubblewrap's own, LD_PRELOAD would act outside the sandbox.
-        with tempfile.TemporaryFile() as options:
-            options.write(b"".join(os.fsencode(option) + b"\0" for option in self._options(command)))
-            options.seek(0)
-            return subprocess.Popen(
-                [self._program, "--args", str(options.fileno()), "--", *command.argv],
-                env={},
-                pass_fds=[options.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
+        options = b"".join(os.fsencode(option) + b"\0" for option in self._options(command))
+        theirs, ours = os.pipe()
+        with ExitStack() as stack:
+            with suppress(BrokenPipeError), os.fdopen(ours, "wb") as pipe:
+                with os.fdopen(theirs, "rb"):
+                    warden = subprocess.Popen(
+                        [self._program, "--args", str(theirs), "--", self._setsid, "--", *command.argv],
+                        env={},
+                        pass_fds=[theirs],
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.PIPE,
+                        stderr=subprocess.PIPE,
+                        start_new_session=True,
+                    )
+                stack.enter_context(warden)
+                stack.enter_context(_lifeline(warden.pid))
+                pipe.write(options)  # until now it has been waiting
+            yield warden
 
     def _options(self, command: Command) -> list[str | Path]:
         shown = _outermost([*self._shown, *command.readable], self._hidden)
-        mounts: list[tuple[str | Path, ...]] = [("--bind", command.tmp, Path("/tmp"))]
+        covered = list(dict.fromkeys(self._hidden_among(shown)))
+        nodes = dict.fromkeys(node for gpu in command.gpus for node in gpu.nodes)
+        mounts: list[tuple[str | Path, ...]] = [("--bind", command.tmp, _TMP)]
         mounts += (("--ro-bind", path, path) for path in shown)
-        mounts += (
-            ("--tmpfs", path)
-            for path in self._hidden
-            if path.exists() and any(map(path.is_relative_to, shown))
-        )
+        mounts += (("--tmpfs", path) for path in covered)
         mounts += (("--bind", path, path) for path in command.writable)
+        mounts += (("--dev-bind-try", node, node) for node in nodes)
         mounts.sort(key=lambda mount: len(Path(mount[-1]).parts))  # a folder before whatever lies in it
-        variables = (("--setenv", *pair) for pair in {"TMPDIR": "/tmp", **command.env}.items())
+        mounts += (("--remount-ro", path) for path in (*covered, "/") if path not in command.writable)
+        variables = (("--setenv", *pair) for pair in command.variables(_TMP).items())
         return [
             *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
-            *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
+            *(() if self._network or command.needs_network else ("--unshare-net",)),
+            *("--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
             *(part for option in (*mounts, *variables) for part in option),
-            *("--remount-ro", "/", "--chdir", command.cwd),
+            *("--chdir", command.cwd),
         ]
+
+    def _hidden_among(self, shown: Sequence[Path]) -> Iterator[Path]:
+        """Where private folders would appear, also under a shown path that is a link."""
+        for path in shown:
+            real = path.resolve()
+            for hidden in self._hidden:
+                if hidden.is_relative_to(real) and hidden.exists():
+                    yield path / hidden.relative_to(real)
+
+
+def _lifeline(group: int) -> subprocess.Popen[bytes]:
+    """Kills a process group when closed, or when the worker dies.
+
+    Bubblewrap's --die-with-parent misses a death during the milliseconds in which it sets up.
+    """
+    script = f"trap '' HUP INT QUIT TERM; read _; kill -s KILL -- -{group} 2>/dev/null"
+    return subprocess.Popen(["/bin/sh", "-c", script], env={}, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _outermost(paths: Sequence[Path], hidden: Sequence[Path]) -> list[Path]:
@@ -123,13 +162,19 @@ def best_available(settings: Settings, hidden: Sequence[Path], scratch: Path) ->
     obstacle = "TRAINSHED_SANDBOX is off"
     if settings.sandbox:
         try:
-            sandbox = Bubblewrap(programs.bubblewrap(settings), settings.sandbox_paths, hidden)
+            program = programs.bubblewrap(settings)
+            sandbox = Bubblewrap(program, settings.sandbox_paths, hidden, settings.job_network)
             with sandbox.start(Command(["/bin/sh", "-c", ":"], scratch, {}, scratch, [scratch])) as probe:
                 obstacle = probe.communicate()[1].decode(errors="replace").strip()
             if probe.returncode == 0:
                 return sandbox
         except (TrainshedError, OSError) as error:
             obstacle = str(error)
+    if not settings.job_network:
+        raise TrainshedError(
+            f"TRAINSHED_JOB_NETWORK=false takes a sandbox, and this worker has none ({obstacle}). "
+            "Give it one, as docs/deployment.md describes, or unset the variable."
+        )
     admitted = "every user" if settings.allow_unsandboxed else "admins only"
     log.warning(
         "No sandbox (%s). Jobs can read all that this worker can; it runs the own code of %s.",

@@ -6,7 +6,7 @@ from trainshed.schemas.logs import Stream
 from trainshed.services import blobs, logs
 from trainshed.services.backend import Backend
 from trainshed.services.leases import Claim
-from trainshed_worker.tee import Spool
+from trainshed_worker.spool import Spool
 
 MAX_TAIL_BYTES = 1024 * 1024
 MAX_TAIL_CHUNKS = 2000
@@ -21,6 +21,7 @@ class LogShipper:
         """Bytes that are in blobs."""
         self._sent = 0
         """Bytes that are in blobs or in the live tail."""
+        self._gap_stop = 0
         self._tail_chunks = 0
         self._began = self._gathered_at = time.monotonic()
 
@@ -28,29 +29,34 @@ class LogShipper:
     def is_caught_up(self) -> bool:
         return self._sent == self._spool.size
 
-    def _is_tail_full(self, size: int) -> bool:
-        return size - self._gathered > MAX_TAIL_BYTES or self._tail_chunks >= MAX_TAIL_CHUNKS
+    def _is_gathering_urgent(self) -> bool:
+        room = min(MAX_TAIL_BYTES, self._spool.tail_bytes)
+        return self._spool.size - self._gathered > room or self._tail_chunks >= MAX_TAIL_CHUNKS
 
     def append(self) -> None:
         """Send new bytes to the live tail, which needs only Postgres."""
-        size = self._spool.size
-        if size > self._sent and not self._is_tail_full(size):
-            logs.append(
-                self._backend, self._claim, self._stream, self._sent, self._spool.read(self._sent, size)
-            )
-            self._sent, self._tail_chunks = size, self._tail_chunks + 1
+        if not self.is_caught_up and not self._is_gathering_urgent():
+            start, data = self._spool.read(self._sent, MAX_TAIL_BYTES)
+            if start == self._sent:
+                logs.append(self._backend, self._claim, self._stream, start, data)
+                self._sent, self._tail_chunks = start + len(data), self._tail_chunks + 1
 
     def gather_if_due(self) -> None:
         # The interval grows with the job's age, so that days of trickling output make a hundred blobs or so.
         interval = max(FIRST_GATHER_SECONDS, (self._gathered_at - self._began) / 10)
-        if self._is_tail_full(self._spool.size) or time.monotonic() - self._gathered_at > interval:
+        if self._is_gathering_urgent() or time.monotonic() - self._gathered_at > interval:
             self.gather()
 
     def gather(self) -> None:
-        size = self._spool.size
-        while (start := self._gathered) < size:
-            stop = min(size, start + MAX_BLOB_BYTES)
-            blob = blobs.write(self._backend, "logs", [self._spool.read(start, stop)], self._claim.rank)
-            logs.gather(self._backend, self._claim, self._stream, start, blob)
+        spool, size = self._spool, self._spool.size
+        while self._gathered < size:
+            start, data = spool.read(self._gathered, MAX_BLOB_BYTES)
+            stop = start + len(data)
+            # Bytes go when newer ones push them out of the tail, in the store or already in the spool.
+            lost_until = start if start > self._gathered else 0
+            self._gap_stop = max(self._gap_stop, stop - spool.tail_bytes, lost_until)
+            blob = blobs.write(self._backend, "logs", [data], self._claim.rank)
+            gap = range(spool.head_bytes, self._gap_stop)
+            logs.gather(self._backend, self._claim, self._stream, start, blob, gap)
             self._gathered, self._sent, self._tail_chunks = stop, max(self._sent, stop), 0
             self._gathered_at = time.monotonic()

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import psutil
 
 from trainshed.schemas.logs import Stream
+from trainshed_worker.memory import MemoryWatch
 from trainshed_worker.sandbox import Command, Sandbox
 
 _TICK_SECONDS = 0.1
@@ -37,6 +38,8 @@ class Exit:
     """We asked it to stop, so even status 0 does not mean that the work is done."""
     killed: bool
     """It had no chance to finish what it was writing."""
+    excess_use_mb: int | None = None
+    """The memory that it used, if it was killed for that."""
 
     def describe(self) -> str:
         with suppress(ValueError):
@@ -51,12 +54,16 @@ def supervise(sandbox: Sandbox, command: Command, sinks: Mapping[Stream, Sink], 
             assert pipe is not None
             pipes.register(pipe, selectors.EVENT_READ, sinks[stream])
         stopper = _Stopper(warden, policy)
+        memory = MemoryWatch(command.memory_mb, lambda: [process.pid for process in _tree(warden)])
+        excess_use_mb = None
         try:
             # The warden holds both pipes, so they close only when it is gone and the tree with it.
             while pipes.get_map():
                 if not _forward(pipes) and warden.poll() is not None and not pipes.select(0):
                     break  # the job gave a pipe away to a process outside its tree
                 stopper.advance()
+                if not stopper.killed and (excess_use_mb := memory.excess_use_mb()):
+                    stopper.kill()
         except BaseException:
             stopper.kill()
             raise
@@ -65,7 +72,8 @@ def supervise(sandbox: Sandbox, command: Command, sinks: Mapping[Stream, Sink], 
         # The warden itself was hit, as when a shutdown signals every process. The worker's turn comes next.
         time.sleep(_SHUTDOWN_SECONDS)
         return Exit(128 - code, stopped=policy.wanted(), killed=True)
-    return Exit(code, stopper.deadline is not None, stopper.killed or code == 128 + signal.SIGKILL)
+    killed = stopper.killed or code == 128 + signal.SIGKILL
+    return Exit(code, stopper.deadline is not None, killed, excess_use_mb)
 
 
 def _forward(pipes: selectors.BaseSelector) -> bool:
@@ -100,7 +108,7 @@ class _Stopper:
             # the trainer under it is still writing a checkpoint.
             self._warden.send_signal(signal.SIGSTOP)
             self._signal_tree(self._policy.stop_signal)
-        elif not self._tree():
+        elif not _tree(self._warden):
             self._warden.send_signal(signal.SIGCONT)
         elif now >= self.deadline:
             self.kill()
@@ -114,14 +122,18 @@ class _Stopper:
                 self._warden.wait(_TICK_SECONDS)
 
     def _signal_tree(self, number: signal.Signals) -> None:
-        for process in self._tree():
+        for process in _tree(self._warden):
             with suppress(psutil.Error):
                 process.send_signal(number)
 
-    def _tree(self) -> list[psutil.Process]:
-        alive = []
-        for process in psutil.Process(self._warden.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                if process.status() != psutil.STATUS_ZOMBIE:
-                    alive.append(process)
-        return alive
+
+def _tree(warden: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    if warden.poll() is not None:
+        return []
+    alive = []
+    for process in psutil.Process(warden.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            # A process whose first thread has ended looks like a zombie while its others run on.
+            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                alive.append(process)
+    return alive

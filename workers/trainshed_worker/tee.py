@@ -1,9 +1,9 @@
 """Sends each byte of a stream to its spool file and the console, and each line to whoever reads metrics."""
 
-import os
 import re
 from collections.abc import Callable
-from pathlib import Path
+
+from trainshed_worker.spool import Spool
 
 MAX_LINE_BYTES = 64 * 1024
 """Metrics are not read from a longer line. The log keeps it whole."""
@@ -22,29 +22,6 @@ def as_text(data: bytes) -> str:
 def last_lines(data: bytes) -> str:
     lines = [line.rstrip() for line in as_text(data[-_EXCERPT_BYTES:]).split("\n") if line.strip()]
     return "\n".join(lines[-_EXCERPT_LINES:])
-
-
-class Spool:
-    """A file that one thread appends to while another reads it."""
-
-    def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        self.size = 0
-
-    def append(self, data: bytes) -> None:
-        while data:
-            written = os.write(self._descriptor, data)
-            self.size += written
-            data = data[written:]
-
-    def read(self, start: int, stop: int) -> bytes:
-        return os.pread(self._descriptor, stop - start, start)
-
-    def excerpt(self) -> str:
-        return last_lines(self.read(max(0, self.size - _EXCERPT_BYTES), self.size))
-
-    def close(self) -> None:
-        os.close(self._descriptor)
 
 
 class Tee:

@@ -52,13 +52,21 @@ class LogRequest:
         start = query.offset or 0
         if query.tail is not None:
             start = logs.start_of_tail(backend, log, extent.size, query.tail)
-        headers = {"Log-Attempt": str(log.rank.attempt), "Log-Offset": str(start), "Log-State": extent.state}
+        gap = logs.gap_of(backend, log)
+        # Such that this and the number of bytes received add up to the offset to resume at.
+        counted_from = gap.stop - len(logs.gap_marker(gap.stop - start)) if start in gap else start
+        headers = {
+            "Log-Attempt": str(log.rank.attempt),
+            "Log-Offset": str(counted_from),
+            "Log-State": extent.state,
+        }
         if query.follow:
             headers["X-Accel-Buffering"] = "no"  # or nginx holds lines back
             return downloads.Download(self._follow(log, start, locate), TEXT, headers)
-        if start:
+        if start or (gap and extent.state is LogState.OPEN):  # a gap that grows leaves the length unknown
             return downloads.stream(logs.read(backend, log, start, extent.size), TEXT, headers)
-        return downloads.ranged(partial(logs.read, backend, log), extent.size, self.wanted, TEXT, headers)
+        read, size = partial(logs.read_kept, backend, log, gap), logs.kept_size(extent.size, gap)
+        return downloads.ranged(read, size, self.wanted, TEXT, headers)
 
     async def _follow(self, log: Log, offset: int, authorize: Callable[[], object]) -> AsyncIterator[bytes]:
         authorized_at = time.monotonic()

@@ -1,14 +1,32 @@
-"""Directories that are built once, by one process, and then shared."""
+"""Directories that are built once, by one process, and then shared.
+
+Beside each, out of reach of whatever runs in it, lie `.complete`, which holds its size and is as old as its
+last use, `.lock`, which its builder holds, and `.users`, which all who use it hold together.
+"""
 
 import fcntl
 import logging
+import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 log = logging.getLogger(__name__)
+
+
+class Entry(NamedTuple):
+    last_used_ns: int
+    """0 until it is built."""
+    size: int
+    directory: Path
+
+
+def is_built(directory: Path) -> bool:
+    return _beside(directory, "complete").exists() and directory.exists()
 
 
 def ensure_built(
@@ -16,34 +34,90 @@ def ensure_built(
 ) -> Path:
     """Return `directory`, after `build` has filled it unless an earlier call finished doing so.
 
-    It is built in place, because environments record their own path. The marker lies beside it, out of
-    reach of whatever `build` runs. `while_waiting` may raise, to give up on another's build.
+    It is built in place, because environments record their own path. `while_waiting` may raise, to give up
+    on another's build.
     """
-    complete = directory.with_name(f"{directory.name}.complete")
-    if complete.exists() and directory.exists():
+    if is_built(directory):
         return directory
-    directory.parent.mkdir(parents=True, exist_ok=True)
-    with directory.with_name(f"{directory.name}.lock").open("w") as lock:
-        while not try_lock(lock.fileno()):
-            while_waiting()
-            time.sleep(0.05)
-        if complete.exists() and directory.exists():
+    with _locked(_beside(directory, "lock"), fcntl.LOCK_EX, while_waiting):
+        if is_built(directory):
             return directory
-        complete.unlink(missing_ok=True)
+        _beside(directory, "complete").unlink(missing_ok=True)
         remove_tree(directory)
         directory.mkdir()
         try:
             build(directory)
+            record_size(directory)
         except BaseException:
             remove_tree(directory)
             raise
-        complete.touch()
     return directory
 
 
-def try_lock(descriptor: int) -> bool:
+def record_size(directory: Path) -> None:
+    # What du cannot read, it leaves out of the total that it still prints.
+    usage = subprocess.run(["du", "-sk", directory], capture_output=True).stdout
+    _beside(directory, "complete").write_text(str(int(usage.split()[0]) * 1024 if usage else 0))
+
+
+@contextmanager
+def in_use(directory: Path, while_waiting: Callable[[], None]) -> Iterator[None]:
+    """Keeps every process from evicting `directory`, until the block ends or this process does."""
+    with _locked(_beside(directory, "users"), fcntl.LOCK_SH, while_waiting):
+        try:
+            yield
+        finally:
+            with suppress(FileNotFoundError):
+                os.utime(_beside(directory, "complete"))
+
+
+def entries(root: Path, pattern: str) -> Iterator[Entry]:
+    """Those that were ever `in_use`. One that is being built, or whose builder died, has no size."""
+    for users in root.glob(f"{pattern}.users"):
+        directory = users.with_suffix("")
+        complete = _beside(directory, "complete")
+        try:
+            yield Entry(complete.stat().st_mtime_ns, int(complete.read_text() or 0), directory)
+        except FileNotFoundError:
+            yield Entry(0, 0, directory)
+
+
+def evict(directory: Path) -> bool:
+    """Remove `directory` unless it is in use, and say whether it is gone."""
+
+    def give_up() -> None:
+        raise BlockingIOError
+
+    users = _beside(directory, "users")
+    with suppress(BlockingIOError), _locked(users, fcntl.LOCK_EX, give_up):
+        _beside(directory, "complete").unlink(missing_ok=True)
+        remove_tree(directory)
+        _beside(directory, "lock").unlink(missing_ok=True)
+        users.unlink()
+        return True
+    return False
+
+
+def _beside(directory: Path, suffix: str) -> Path:
+    return directory.with_name(f"{directory.name}.{suffix}")
+
+
+@contextmanager
+def _locked(path: Path, kind: int, while_waiting: Callable[[], None]) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        with path.open("a") as file:
+            # A file that an eviction has unlinked meanwhile locks nobody out.
+            if try_lock(file.fileno(), kind) and os.fstat(file.fileno()).st_nlink:
+                yield
+                return
+        while_waiting()
+        time.sleep(0.05)
+
+
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -25,6 +25,6 @@ class LogQuery(BaseModel):
     tail: int | None = Field(default=None, ge=0)
     """Start this many lines before the end."""
     offset: int | None = Field(default=None, ge=0, lt=2**63)
-    """Start at this byte, to resume a followed log."""
+    """Start at this byte of the program's output, to resume a followed log."""
     follow: bool = False
     """Keep sending until the attempt has ended."""

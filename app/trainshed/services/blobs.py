@@ -1,6 +1,7 @@
 """The life of a blob: recorded, written, adopted by a reference, released, swept."""
 
 import hashlib
+import math
 import secrets
 from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass
@@ -120,10 +121,13 @@ def adopt(tx: Transaction, keys: Collection[str]) -> None:
         raise Unavailable("The upload stalled for so long that it was swept away. Send it again.")
 
 
-def release(backend: Backend, tx: Transaction, keys: Collection[str]) -> None:
-    """Let the sweeper look at `keys`, one grace period from now, which lets downloads finish."""
+def release(
+    backend: Backend, tx: Transaction, keys: Collection[str], within_seconds: float = math.inf
+) -> None:
+    """Let the sweeper look at `keys`, one grace period from now at most, which lets downloads finish."""
     if keys:
-        tx.connection().execute(update(BlobRow).where(_among(keys)).values(check_after=_after_grace(backend)))
+        due = NOW + timedelta(seconds=min(within_seconds, backend.settings.blob_grace_seconds))
+        tx.connection().execute(update(BlobRow).where(_among(keys)).values(check_after=due))
 
 
 def abandon(backend: Backend, keys: Collection[str]) -> None:

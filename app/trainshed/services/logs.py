@@ -1,5 +1,9 @@
-"""Logs: chunks indexed by byte offset. The live tail is in Postgres, the rest in blobs."""
+"""Logs: chunks indexed by byte offset. The live tail is in Postgres, the rest in blobs.
 
+Offsets count all that the program wrote, so they stay true when a long log loses its middle.
+"""
+
+import time
 from collections.abc import Generator
 from dataclasses import dataclass
 
@@ -23,6 +27,9 @@ from trainshed.store.tables import JobRow, LogChunkRow, RankRow
 MAX_TAIL_BYTES = 8 * 1024 * 1024
 _CHUNKS_A_QUERY = 256
 _FIRST_WINDOW_BYTES = 64 * 1024
+# What falls into a gap is swept soon, or a runaway program could still fill the store.
+_GAP_GRACE_SECONDS = 60
+_NO_GAP = range(0)
 
 
 @dataclass(frozen=True)
@@ -48,21 +55,33 @@ def append(backend: Backend, claim: Claim, stream: Stream, start: int, data: byt
         _insert(tx, Log(claim.rank, stream), start, len(data), data=data)
 
 
-def gather(backend: Backend, claim: Claim, stream: Stream, start: int, blob: Blob) -> None:
-    """Let a blob stand for the bytes from `start` on, in place of the live tail that it covers."""
+def gather(
+    backend: Backend, claim: Claim, stream: Stream, start: int, blob: Blob, gap: range = _NO_GAP
+) -> None:
+    """Let a blob stand for the bytes from `start` on, in place of the live tail that it covers.
+
+    The bytes in `gap` are given up. It begins where a blob ends, and only ever grows.
+    """
     log = Log(claim.rank, stream)
     with backend.transaction() as tx:
         leases.hold(tx, claim)
         covered = LogChunkRow.stop.between(start + 1, start + blob.size) & LogChunkRow.blob_key.is_(None)
         tx.connection().execute(delete(LogChunkRow).where(_of(log), covered))
         blobs.adopt(tx, [blob.key])
-        _insert(tx, log, start, blob.size, blob_key=blob.key)
+        if not _insert(tx, log, start, blob.size, blob_key=blob.key):
+            blobs.release(backend, tx, [blob.key])  # sent twice
+        if gap:
+            inside = delete(LogChunkRow).where(_of(log), LogChunkRow.stop.between(gap.start + 1, gap.stop))
+            keys = tx.connection().scalars(inside.returning(LogChunkRow.blob_key))
+            blobs.release(backend, tx, [key for key in keys if key], _GAP_GRACE_SECONDS)
+            _insert(tx, log, gap.start, len(gap))
 
 
-def _insert(tx: Transaction, log: Log, start: int, size: int, **content: str | bytes) -> None:
+def _insert(tx: Transaction, log: Log, start: int, size: int, **content: str | bytes) -> bool:
     chunk = {**vars(log.rank), "stream": log.stream, "start": start, "stop": start + size, **content}
-    tx.connection().execute(insert(LogChunkRow).values(chunk).on_conflict_do_nothing())
     tx.outbox.append(Changed(log.topic))
+    new = insert(LogChunkRow).values(chunk).on_conflict_do_nothing().returning(LogChunkRow.stop)
+    return tx.connection().scalar(new) is not None
 
 
 def locate(
@@ -94,29 +113,59 @@ def extent(backend: Backend, log: Log) -> Extent:
     return Extent(size, LogState.COMPLETE if rank.log_complete else LogState.INCOMPLETE)
 
 
+def gap_of(backend: Backend, log: Log) -> range:
+    """The offsets of the bytes that are no longer kept."""
+    empty = LogChunkRow.data.is_(None) & LogChunkRow.blob_key.is_(None)
+    with backend.transaction() as tx:
+        row = tx.scalar(select(LogChunkRow).where(_of(log), empty))
+    return range(row.start, row.stop) if row else _NO_GAP
+
+
+def gap_marker(missing: int) -> bytes:
+    return f"\n[trainshed: {missing} bytes of this log were left out here]\n".encode()
+
+
 def read(backend: Backend, log: Log, start: int, stop: int) -> Generator[bytes]:
+    """With a marker in place of those bytes that lie in the gap."""
     while start < stop:
         following = select(LogChunkRow).where(_of(log), LogChunkRow.stop > start).order_by(LogChunkRow.stop)
         with backend.transaction() as tx:
             chunks = tx.scalars(following.limit(_CHUNKS_A_QUERY)).all()
         if not chunks:
             raise NotFound(f"The job {log.rank.job_id} was deleted during the download.")
+        stale_at = time.monotonic() + _GAP_GRACE_SECONDS / 2
         for chunk in chunks:
             first, last = start - chunk.start, min(stop, chunk.stop) - chunk.start
             if chunk.blob_key is not None:
                 yield from backend.blobs.read(chunk.blob_key, first, last)
-            elif chunk.data is not None:
-                yield chunk.data[first:last]
+            else:
+                yield gap_marker(last - first) if chunk.data is None else chunk.data[first:last]
             start = chunk.stop
-            if start >= stop:
-                return
+            if start >= stop or time.monotonic() > stale_at:
+                break
+
+
+def kept_size(size: int, gap: range) -> int:
+    return size - len(gap) + len(gap_marker(len(gap))) if gap else size
+
+
+def read_kept(backend: Backend, log: Log, gap: range, start: int, stop: int) -> Generator[bytes]:
+    """Like `read`, but with positions in the log as it is downloaded: head, marker, tail."""
+    marker = gap_marker(len(gap)) if gap else b""
+    tail_start = gap.start + len(marker)
+    shift = gap.stop - tail_start
+    yield from read(backend, log, start, min(stop, gap.start))
+    if piece := marker[max(0, start - gap.start) : max(0, stop - gap.start)]:
+        yield piece
+    yield from read(backend, log, max(start, tail_start) + shift, stop + shift)
 
 
 def start_of_tail(backend: Backend, log: Log, size: int, lines: int) -> int:
     """The offset at which the last `lines` lines begin, but at most MAX_TAIL_BYTES before the end."""
     if lines == 0:
         return size
-    floor, reach = max(0, size - MAX_TAIL_BYTES), _FIRST_WINDOW_BYTES
+    gap = gap_of(backend, log)
+    floor, reach = max(gap.stop, size - MAX_TAIL_BYTES), _FIRST_WINDOW_BYTES
     stop = size - 1  # a final newline ends the last line; it begins none
     while stop > floor:
         start = max(floor, stop - reach)
@@ -124,7 +173,7 @@ def start_of_tail(backend: Backend, log: Log, size: int, lines: int) -> int:
         if (found := window.count(b"\n")) >= lines:
             return start + len(window.rsplit(b"\n", lines)[0]) + 1
         lines, stop, reach = lines - found, start, 2 * reach
-    return floor
+    return gap.start if floor == gap.stop else floor
 
 
 def _of(log: Log) -> ColumnElement[bool]:

@@ -15,7 +15,10 @@ from trainshed.store.tables.jobs import PartOfJob
 
 
 class LogChunkRow(PartOfJob, Base):
-    """Bytes `start` to `stop` of a log: in `data` while they are its live tail, then in a blob."""
+    """Bytes `start` to `stop` of a log: in `data` while they are its live tail, then in a blob.
+
+    The row that has neither is the gap in a log that grew past its limit.
+    """
 
     __tablename__ = "log_chunks"
 
