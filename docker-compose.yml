@@ -21,6 +21,8 @@ x-settings: &settings
   TRAINSHED_DATABASE_URL: postgresql://trainshed:${POSTGRES_PASSWORD:?see .env.example}@postgres:5432/trainshed
   TRAINSHED_REDIS_URL: redis://:${REDIS_PASSWORD:?see .env.example}@redis:6379/0
   TRAINSHED_BLOB_URL: s3://trainshed/blobs
+  TRAINSHED_SECRET_KEY: ${TRAINSHED_SECRET_KEY:?see .env.example}
+  TRAINSHED_ALLOWED_NETWORKS: ${TRAINSHED_ALLOWED_NETWORKS:-}
   TRAINSHED_ALLOW_UNSANDBOXED: ${TRAINSHED_ALLOW_UNSANDBOXED:-false}
 
 x-stores-ready: &stores-ready

@@ -1,5 +1,7 @@
 """The data directory: private, and served by one stack at a time."""
 
+import os
+import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +34,19 @@ def claim(directory: Path) -> Iterator[None]:
                 f"Trainshed is already running on {directory}. Stop it, or choose another --data-dir."
             )
         yield
+
+
+def secret_key(directory: Path) -> str:
+    """Made once and kept beside the database, so that a dump of that gives nothing away."""
+    path = directory / "secret-key"
+    if not path.exists():
+        draft = path.with_suffix(".tmp")
+        draft.touch(mode=0o600)
+        with draft.open("w") as file:
+            print(secrets.token_hex(32), file=file, flush=True)
+            os.fsync(file)
+        draft.rename(path)
+    return path.read_text().strip()
 
 
 def _make_private(directory: Path) -> None:

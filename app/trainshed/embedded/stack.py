@@ -92,6 +92,8 @@ def _start_stores(settings: Settings, cleanup: ExitStack) -> tuple[Settings, lis
         processes.append(redis.process)
     if settings.blob_url is None:
         settings.blob_url = str(settings.data_dir / "blobs")
+    if not settings.secret_key:
+        settings.secret_key = (SecretStr(data_directory.secret_key(settings.data_dir)),)
     return settings, processes
 
 
@@ -142,7 +144,7 @@ def _as_variables(settings: Settings) -> dict[str, str]:
     def text(value: object) -> str:
         if isinstance(value, SecretStr):
             return value.get_secret_value()
-        return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        return ",".join(map(text, value)) if isinstance(value, tuple) else str(value)
 
     return {f"{PREFIX}{name.upper()}": text(value) for name, value in settings if value is not None}
 

@@ -2,9 +2,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from trainshed.domain.fields import Name
+from trainshed.domain.fields import Name, Strict
 from trainshed.domain.states import Reason
-from trainshed.schemas.common import Readiness, Resource, ResourceQuery, Visibility
+from trainshed.schemas.common import Progress, Readiness, Resource, ResourceQuery, Visibility
+from trainshed.schemas.urls import WebUrl
 
 MAX_FILE_NAME_BYTES = 255
 
@@ -18,6 +19,7 @@ def _file_name(name: str) -> str:
 
 
 FileName = Annotated[Name, AfterValidator(_file_name)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]
 
 
 class UploadQuery(BaseModel):
@@ -28,12 +30,29 @@ class UploadQuery(BaseModel):
     visibility: Visibility | None = None
 
 
+class ImportRequest(Strict):
+    url: WebUrl = Field(repr=False)
+    """An http or https URL. Its query and any `user:password` are sent, but never shown."""
+    name: FileName | None = None
+    """By default, the last part of the URL's path."""
+    sha256: Sha256 | None = None
+    """The import fails unless the file has this digest."""
+    visibility: Visibility | None = None
+
+
 class DatafileQuery(ResourceQuery):
-    sha256: str | None = Field(default=None, pattern=r"^[0-9a-fA-F]{64}$")
+    sha256: Sha256 | None = None
 
 
 class Datafile(Resource):
-    state: Readiness = Readiness.READY
-    reason: Reason | None = None
-    size: int
-    sha256: str
+    version: int
+    state: Readiness
+    """An upload is `ready` from the start."""
+    reason: Reason | None
+    size: int | None
+    """Like `sha256`, it is null until the datafile is ready."""
+    sha256: str | None
+    url: str | None
+    """Where it was imported from, without the query, user and password."""
+    progress: Progress | None
+    """Of its import, in bytes."""

@@ -1,18 +1,27 @@
-"""Datafiles: uploaded bytes, which never change."""
+"""Datafiles: uploaded or imported bytes, which never change."""
 
 import time
 
-from trainshed.domain.errors import InvalidInput, TooLarge
+from sqlalchemy import select
+
+from trainshed.domain.errors import Conflict, InvalidInput, StaleVersion, TooLarge
 from trainshed.domain.ids import new_id
-from trainshed.schemas.common import Page
+from trainshed.domain.states import JobState
+from trainshed.schemas.common import Page, Readiness
 from trainshed.schemas.datafiles import Datafile, DatafileQuery, UploadQuery
-from trainshed.services import access, blobs, pages, uses
+from trainshed.services import access, blobs, jobs, pages, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob
 from trainshed.services.idempotency import Once
 from trainshed.store.database import Transaction
-from trainshed.store.tables import DatafileRow
+from trainshed.store.tables.datafiles import DatafileRow, ImportRow
+
+_UPLOAD_VERSION = 1
+
+
+class NotReady(Conflict):
+    code = "not_ready"
 
 
 class _UploadedContent(UploadQuery):
@@ -51,7 +60,7 @@ class DatafileUpload:
             row = DatafileRow(id=new_id("df"), name=query.name, **owner, **blob.columns)
             tx.add(row)
             tx.flush()
-            return Datafile.model_validate(row)
+            return document(row, None)
 
         content = _UploadedContent(name=query.name, visibility=query.visibility, sha256=blob.sha256)
         return once.create(self._backend, content, Datafile, insert_rows)
@@ -62,7 +71,8 @@ class DatafileUpload:
 
 def get(backend: Backend, caller: Caller, id: str) -> Datafile:
     with backend.transaction() as tx:
-        return Datafile.model_validate(access.readable(tx, caller, DatafileRow, id))
+        job = tx.get(ImportRow, id)  # first, so that one that has succeeded is never seen without its bytes
+        return document(access.readable(tx, caller, DatafileRow, id), job)
 
 
 def content(backend: Backend, caller: Caller, id: str) -> blobs.NamedBlob:
@@ -71,20 +81,44 @@ def content(backend: Backend, caller: Caller, id: str) -> blobs.NamedBlob:
 
 
 def named_blob(row: DatafileRow) -> blobs.NamedBlob:
-    return blobs.NamedBlob(row.name or row.id, Blob.of(row))
+    if row.blob_key is None or row.size is None or row.sha256 is None:
+        raise NotReady(f"The datafile {row.id} has no content: its import is pending or has failed.")
+    return blobs.NamedBlob(row.name or row.id, Blob(row.blob_key, row.size, row.sha256))
 
 
 def list_(backend: Backend, caller: Caller, query: DatafileQuery) -> Page[Datafile]:
     rows = access.listable(caller, DatafileRow, query)
     if query.sha256:
-        rows = rows.where(DatafileRow.sha256 == query.sha256.lower())
+        rows = rows.where(DatafileRow.sha256 == query.sha256)
     with backend.transaction() as tx:
-        return pages.page(tx, rows, query, [DatafileRow.seq], Datafile, descending=True)
+        found, cursor = pages.fetch(tx, rows, query, [DatafileRow.seq], descending=True)
+        imports = tx.scalars(select(ImportRow).where(ImportRow.id.in_([row.id for row in found])))
+        by_id = {job.id: job for job in imports}
+    return Page(items=[document(row, by_id.get(row.id)) for row in found], next_cursor=cursor)
 
 
-def delete(backend: Backend, caller: Caller, id: str) -> None:
+def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -> None:
     with backend.transaction() as tx:
         row = access.changeable(tx, caller, DatafileRow, id)
+        # The job before the datafile, which is the order in which a worker locks them to publish.
+        if (job := tx.get(ImportRow, id)) is not None:
+            jobs.remove(backend, tx, job, versions)
+        elif versions is not None and _UPLOAD_VERSION not in versions:
+            raise StaleVersion(f"The datafile is at version {_UPLOAD_VERSION}. Read it again.")
         uses.lock_unused(tx, row)
         uses.remove(tx, row)
-        blobs.release(backend, tx, [row.blob_key])
+        blobs.release(backend, tx, [row.blob_key] if row.blob_key else [])
+
+
+def document(row: DatafileRow, job: ImportRow | None) -> Datafile:
+    if job is None:
+        return Datafile.from_row(
+            row, version=_UPLOAD_VERSION, state=Readiness.READY, reason=None, url=None, progress=None
+        )
+    if job.state in (JobState.FAILED, JobState.CANCELLED):
+        state = Readiness.FAILED
+    else:
+        state = Readiness.READY if job.state is JobState.SUCCEEDED and row.blob_key else Readiness.PENDING
+    return Datafile.from_row(
+        row, version=job.version, state=state, reason=job.reason, url=job.url, progress=job.progress
+    )

@@ -1,13 +1,23 @@
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Depends, Query, Request, Response
 
-from trainshed.api import downloads, uploads
-from trainshed.api.dependencies import CreateOnce, PathText, TheBackend, TheCaller, Wait, created
+from trainshed.api import downloads, log_responses, uploads, waiting
+from trainshed.api.dependencies import (
+    CreateOnce,
+    IfMatch,
+    PathText,
+    TheBackend,
+    TheCaller,
+    Wait,
+    created,
+    tagged,
+)
 from trainshed.api.routing import resource_router
-from trainshed.schemas.common import Page
-from trainshed.schemas.datafiles import Datafile, DatafileQuery, UploadQuery
-from trainshed.services import datafiles
+from trainshed.domain.states import JobKind
+from trainshed.schemas.common import Page, Readiness
+from trainshed.schemas.datafiles import Datafile, DatafileQuery, ImportRequest, UploadQuery
+from trainshed.services import datafiles, imports, jobs
 
 router = resource_router("datafiles")
 
@@ -29,27 +39,63 @@ async def upload_datafile(
     return created(request, response, await uploads.receive(backend, once, query, request))
 
 
+@router.post("/imports", status_code=201)
+def import_datafile(
+    backend: TheBackend, once: CreateOnce, body: ImportRequest, response: Response
+) -> Datafile:
+    """It is `pending` until a worker has fetched it. Datasets, solvers and jobs may name it at once."""
+    datafile = imports.create(backend, once, body)
+    response.headers["Location"] = f"{router.prefix}/{datafile.id}"
+    return tagged(response, datafile)
+
+
 @router.get("")
 def list_datafiles(
     backend: TheBackend, caller: TheCaller, query: Annotated[DatafileQuery, Query()]
 ) -> Page[Datafile]:
+    """Uploads and imports. With `sha256`, this finds content that need not be sent again."""
     return datafiles.list_(backend, caller, query)
 
 
 @router.get("/{id}")
-def get_datafile(backend: TheBackend, caller: TheCaller, id: PathText, wait: Wait = 0) -> Datafile:
-    """An upload is ready from the start, so `wait` never has to hold this request."""
-    return datafiles.get(backend, caller, id)
+async def get_datafile(
+    backend: TheBackend, caller: TheCaller, id: PathText, request: Request, response: Response, wait: Wait = 0
+) -> Datafile:
+    """With `wait`, it answers once an import is `ready` or has `failed`."""
+    datafile = await waiting.long_poll(
+        request,
+        id,
+        lambda: datafiles.get(backend, caller, id),
+        lambda found: found.state is not Readiness.PENDING,
+        wait,
+    )
+    return tagged(response, datafile)
 
 
 @router.get("/{id}/content", **downloads.documented_as(downloads.BYTES))
 def download_datafile(
     backend: TheBackend, caller: TheCaller, id: PathText, wanted: downloads.Range = None
 ) -> Response:
+    """Its bytes, or a `Range` of them. 409 unless it is `ready`."""
     return downloads.file(backend, datafiles.content(backend, caller, id), wanted)
 
 
 @router.delete("/{id}", status_code=204)
-def delete_datafile(backend: TheBackend, caller: TheCaller, id: PathText) -> None:
-    """409 while a dataset, solver or job names it."""
-    datafiles.delete(backend, caller, id)
+def delete_datafile(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
+    """409 while a worker fetches it, or a dataset, solver or job names it."""
+    datafiles.delete(backend, caller, id, versions)
+
+
+@router.post("/{id}/cancel")
+def cancel_import(
+    backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
+) -> Datafile:
+    """Stops an import, after which its datafile is `failed`."""
+    jobs.cancel(backend, caller, JobKind.IMPORT, id, versions)
+    return tagged(response, datafiles.get(backend, caller, id))
+
+
+@router.get("/{id}/logs/{stream}", **downloads.documented_as(log_responses.TEXT))
+def read_import_log(request: Annotated[log_responses.LogRequest, Depends()]) -> Response:
+    """An import's redirects, retries and progress. An upload has no log."""
+    return request.respond(JobKind.IMPORT)

@@ -1,0 +1,48 @@
+"""Sealed columns: writing and reading them, and moving them to a new key."""
+
+import logging
+from contextlib import suppress
+
+from sqlalchemy import func, select
+
+from trainshed.domain.errors import Conflict
+from trainshed.domain.sealing import KEY_ID_BYTES, Keyring
+from trainshed.services.backend import Backend
+from trainshed.store.tables.datafiles import ImportRow
+from trainshed.store.tables.secrets import Sealed, SecretRow
+from trainshed.store.tables.webhooks import WebhookRow
+
+log = logging.getLogger(__name__)
+
+_RESEAL_BATCH = 1000
+
+
+def require_key(backend: Backend) -> None:
+    _keyring(backend).require_key()
+
+
+def seal(backend: Backend, row: Sealed, text: str) -> None:
+    row.sealed = _keyring(backend).seal(text, row.place)
+
+
+def unseal(backend: Backend, row: Sealed) -> str:
+    return _keyring(backend).open(row.sealed or b"", row.place)
+
+
+def reseal(backend: Backend) -> None:
+    """A chore: move what an older key sealed to the first, so that the older one can be dropped."""
+    if not (older := _keyring(backend).key_ids[1:]):
+        return
+    for table in (SecretRow, ImportRow, WebhookRow):
+        stale = select(table).where(func.substr(table.sealed, 1, KEY_ID_BYTES).in_(older))
+        with backend.transaction() as tx:
+            rows = tx.scalars(stale.limit(_RESEAL_BATCH).with_for_update(skip_locked=True)).all()
+            for row in rows:
+                with suppress(Conflict):  # damaged, which whoever needs it is told
+                    seal(backend, row, unseal(backend, row))
+        if rows:
+            log.info("Moved %d %s to the first key of TRAINSHED_SECRET_KEY.", len(rows), table.__tablename__)
+
+
+def _keyring(backend: Backend) -> Keyring:
+    return Keyring([key.get_secret_value() for key in backend.settings.secret_key])

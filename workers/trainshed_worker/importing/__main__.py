@@ -1,0 +1,23 @@
+"""`python -m trainshed_worker.importing ORDER.json`"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+from trainshed.domain.errors import JobFailure, TrainshedError
+from trainshed_worker.importing.fetch import fetch
+from trainshed_worker.importing.order import Order
+from trainshed_worker.preparation.request import failure_line
+
+
+def main(order_file: Path) -> int:
+    try:
+        fetch(Order.model_validate_json(order_file.read_bytes()), partial(print, flush=True))
+    except TrainshedError as error:
+        print(failure_line(JobFailure(error.code, error.message)), file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,35 @@
+"""Stages the job that fetches a datafile."""
+
+import sys
+
+from trainshed.services.imports import Import
+from trainshed.trainers.protocol import Plan, ServiceRuntime, Step
+from trainshed_worker.context import RankContext
+from trainshed_worker.importing.order import Order
+from trainshed_worker.preparation.request import PreparationReader
+from trainshed_worker.staging.staged import Staged
+
+
+def stage(context: RankContext, work: Import) -> Staged:
+    settings, paths = context.backend.settings, context.workspace.paths()
+    order = Order(
+        url=work.url,
+        name=work.name,
+        sha256=work.sha256,
+        allowed_networks=settings.allowed_networks,
+        max_bytes=settings.max_upload_bytes,
+        timeout_seconds=settings.import_timeout_seconds,
+        backoff_seconds=settings.retry_backoff_seconds,
+        scratch=paths.scratch,
+        destination=paths.model / "content",
+    )
+    # In a file, since any user of the machine can read a program's arguments.
+    order_file = context.workspace.inputs / "order.json"
+    argv = [sys.executable, "-P", "-m", "trainshed_worker.importing", str(order_file)]
+    plan = Plan(
+        runtime=ServiceRuntime(),
+        steps=[Step(argv, "downloading")],
+        reader=PreparationReader(),
+        files={order_file: order.model_dump_json()},
+    )
+    return Staged(plan, paths.output / "result.json")
