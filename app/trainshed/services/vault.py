@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 
 from trainshed.domain.errors import Conflict
 from trainshed.domain.sealing import KEY_ID_BYTES, Keyring
@@ -14,6 +14,7 @@ from trainshed.store.tables.webhooks import WebhookRow
 
 log = logging.getLogger(__name__)
 
+_TABLES: list[type[SecretRow | ImportRow | WebhookRow]] = [SecretRow, ImportRow, WebhookRow]
 _RESEAL_BATCH = 1000
 
 
@@ -33,10 +34,11 @@ def reseal(backend: Backend) -> None:
     """A chore: move what an older key sealed to the first, so that the older one can be dropped."""
     if not (older := _keyring(backend).key_ids[1:]):
         return
-    for table in (SecretRow, ImportRow, WebhookRow):
-        stale = select(table).where(func.substr(table.sealed, 1, KEY_ID_BYTES).in_(older))
+    for table in _TABLES:
+        key_id = func.substr(table.sealed, 1, KEY_ID_BYTES)
+        stale: Select[Sealed] = select(table).where(key_id.in_(older)).limit(_RESEAL_BATCH)
         with backend.transaction() as tx:
-            rows = tx.scalars(stale.limit(_RESEAL_BATCH).with_for_update(skip_locked=True)).all()
+            rows = tx.scalars(stale.with_for_update(skip_locked=True)).all()
             for row in rows:
                 with suppress(Conflict):  # damaged, which whoever needs it is told
                     seal(backend, row, unseal(backend, row))

@@ -52,6 +52,25 @@ def upgrade() -> None:
     )
     op.create_index("uses_used_id_idx", "uses", ["used_id"])
     op.create_table(
+        "webhooks",
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("body", sa.Text(), nullable=True),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("due_at", TIME, nullable=True),
+        sa.Column("delivered_at", TIME, nullable=True),
+        sa.Column("orphaned", sa.Boolean(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=True),
+        sa.Column("reason_code", sa.Text(), nullable=True),
+        sa.Column("reason_message", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("subject_id", name="webhooks_pkey"),
+    )
+    op.create_index(
+        "webhooks_due_at_idx", "webhooks", ["due_at"], postgresql_where=sa.text("due_at IS NOT NULL")
+    )
+    op.create_table(
         "workers",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
@@ -78,9 +97,9 @@ def upgrade() -> None:
         sa.Column("user_id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("visibility", sa.Text(), nullable=False),
-        sa.Column("blob_key", sa.Text(), nullable=False),
-        sa.Column("size", sa.BigInteger(), nullable=False),
-        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("blob_key", sa.Text(), nullable=True),
+        sa.Column("size", sa.BigInteger(), nullable=True),
+        sa.Column("sha256", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["blob_key"], ["blobs.key"], name="datafiles_blob_key_fkey"),
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="datafiles_user_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="datafiles_pkey"),
@@ -184,6 +203,16 @@ def upgrade() -> None:
     op.create_index("jobs_user_id_kind_seq_idx", "jobs", ["user_id", "kind", "seq"])
     op.create_index("jobs_user_id_state_seq_idx", "jobs", ["user_id", "state", "seq"])
     op.create_table(
+        "secrets",
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("created_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("updated_at", TIME, server_default=NOW, nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=True),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="secrets_user_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("user_id", "name", name="secrets_pkey"),
+    )
+    op.create_table(
         "solvers",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
@@ -235,6 +264,15 @@ def upgrade() -> None:
         sa.Column("seed", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["id"], ["jobs.id"], name="datasets_id_fkey", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id", name="datasets_pkey"),
+    )
+    op.create_table(
+        "imports",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("expected_sha256", sa.Text(), nullable=True),
+        sa.Column("sealed", sa.LargeBinary(), nullable=True),
+        sa.ForeignKeyConstraint(["id"], ["jobs.id"], name="imports_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="imports_pkey"),
     )
     op.create_table(
         "log_chunks",

@@ -78,7 +78,7 @@ class Download:
     def _continues(self, answer: Answer) -> bool:
         total, tag = self._total or 0, self._headers["ETag"]
         the_rest = f"bytes {self._file.tell()}-{total - 1}/{total}"
-        return answer.headers.get("Content-Range") == the_rest and answer.headers.get("ETag", tag) == tag
+        return (the_rest, tag) == (answer.headers.get("Content-Range"), answer.headers.get("ETag", tag))
 
     def _start_over(self, headers: Headers) -> None:
         self._headers = headers
