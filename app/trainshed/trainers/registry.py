@@ -8,11 +8,13 @@ from pydantic import Field, TypeAdapter
 from trainshed.trainers.caffe import CaffeSpec, CaffeTrainer
 from trainshed.trainers.command import CommandSpec, CommandTrainer
 from trainshed.trainers.protocol import Trainer
+from trainshed.trainers.vw import VwSpec, VwTrainer
 
-Spec = Annotated[CommandSpec | CaffeSpec, Field(discriminator="trainer")]
+Spec = Annotated[CommandSpec | CaffeSpec | VwSpec, Field(discriminator="trainer")]
 SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
 
 TRAINERS: Mapping[str, Trainer[Any]] = {
     "command": CommandTrainer(),
     "caffe": CaffeTrainer(),
+    "vw": VwTrainer(),
 }
