@@ -1,0 +1,106 @@
+"""The dictionary of a training job, the same on every rank."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gensim.corpora import Dictionary
+
+from . import storage
+from .corpus import Texts
+from .reports import Failure, warn
+from .task import Training
+
+
+@dataclass
+class _Tally:
+    documents: int = 0
+    first_seen: dict[str, int] = field(default_factory=dict)
+    documents_with: Counter[str] = field(default_factory=Counter)
+    uses: Counter[str] = field(default_factory=Counter)
+
+    def add_document(self, words: list[str], place: int) -> None:
+        distinct = set(words)
+        self.documents += 1
+        self.first_seen |= dict.fromkeys(distinct.difference(self.first_seen), place)
+        self.documents_with.update(distinct)
+        self.uses.update(words)
+
+    def merge(self, other: "_Tally") -> None:
+        self.documents += other.documents
+        for word, place in other.first_seen.items():
+            self.first_seen[word] = min(place, self.first_seen.get(word, place))
+        self.documents_with.update(other.documents_with)
+        self.uses.update(other.uses)
+
+    def words(self) -> list[str]:
+        """In the order in which gensim's `Dictionary` would number them."""
+        return sorted(self.first_seen, key=lambda word: (self.first_seen[word], word))
+
+    def dictionary_of(self, words: Sequence[str]) -> Dictionary:
+        dictionary = storage.numbered(words)
+        dictionary.dfs = {id: self.documents_with[word] for id, word in enumerate(words)}
+        dictionary.cfs = {id: self.uses[word] for id, word in enumerate(words)}
+        dictionary.num_docs = self.documents
+        dictionary.num_pos, dictionary.num_nnz = self.uses.total(), self.documents_with.total()
+        return dictionary
+
+
+def choose(task: Training, texts: Texts) -> Dictionary:
+    words = _words_of_init(task, Path(task.init)) if task.init else task.words
+    tally = _count(texts)
+    if not tally.uses:
+        raise Failure(
+            "empty_vocabulary",
+            "The training split has no words. Numbers and symbols count only with `pretokenized: true`.",
+        )
+    if words is None:
+        return _filtered(task, tally)
+    if tally.uses.keys().isdisjoint(words):
+        raise Failure(
+            "empty_vocabulary",
+            f"No word of the dictionary, which starts with {words[:5]}, is among those of the training "
+            f"split, such as {tally.words()[:5]}. Unless `pretokenized` is true, text is put in lower case.",
+        )
+    if stray := [word for word in words if word not in tally.uses and texts.tokenize(word) != [word]]:
+        warn(
+            f"No document can have {len(stray):,} of the dictionary's words, such as {stray[:5]}, because "
+            "text is split differently. Unless `pretokenized` is true, it is also put in lower case."
+        )
+    return tally.dictionary_of(words)
+
+
+def _count(texts: Texts) -> _Tally:
+    cluster, own, whole = texts.cluster, _Tally(), _Tally()
+    for index, words in enumerate(texts):
+        own.add_document(words, index * cluster.nodes + cluster.rank)
+    for share in cluster.gather(vars(own)):
+        whole.merge(_Tally(**share))
+    return whole
+
+
+def _filtered(task: Training, tally: _Tally) -> Dictionary:
+    dictionary = tally.dictionary_of(tally.words())
+    found = len(dictionary)
+    dictionary.filter_extremes(**task.filters)
+    if not len(dictionary):
+        raise Failure(
+            "empty_vocabulary",
+            f"None of the {found:,} words is in at least {task.filters['no_below']} of the "
+            f"{tally.documents:,} documents and in at most {task.filters['no_above']:.0%} of them. "
+            "Lower `no_below` or raise `no_above`.",
+        )
+    print(f"The dictionary keeps {len(dictionary):,} of the {found:,} words in the training split.")
+    return dictionary
+
+
+def _words_of_init(task: Training, init: Path) -> list[str]:
+    words = storage.read_words(init)
+    if task.words not in (None, words):
+        raise Failure(
+            "bad_init", "The `init` model has another dictionary. Leave out `dictionary_datafile_id`."
+        )
+    if ignored := [name for name in task.filters if name in task.chosen]:
+        warn(f"The `init` model brings its own dictionary, so these do nothing: {', '.join(ignored)}.")
+    return words

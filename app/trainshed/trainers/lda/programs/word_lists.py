@@ -1,0 +1,41 @@
+"""Reads a dictionary as text: a word a line, or `ID<tab>WORD<tab>DOCUMENTS` as gensim writes it."""
+
+import io
+import re
+
+_ENTRY = re.compile(r"([0-9]{1,18})\t([^\t]+)\t[0-9]+")
+
+
+def parse(text: str) -> list[str]:
+    """Return the words in the order of their ids, or raise ValueError."""
+    stripped = (line.strip() for line in io.StringIO(text, newline=None))
+    lines = {number: line for number, line in enumerate(stripped, 1) if line}
+    if not lines:
+        raise ValueError("it has no words")
+    if any("\t" in line for line in lines.values()):
+        return _by_id(lines)
+    for number, line in lines.items():
+        if len(line.split()) > 1 or "\0" in line:
+            raise ValueError(f"line {number} is not one word: {line[:60]!r}")
+    return list(dict.fromkeys(lines.values()))
+
+
+def _by_id(lines: dict[int, str]) -> list[str]:
+    first = min(lines)
+    words: dict[int, str] = {}
+    seen: set[str] = set()
+    for number, line in lines.items():
+        if number == first and line.isdigit():  # the number of documents
+            continue
+        entry = _ENTRY.fullmatch(line)
+        if entry is None:
+            raise ValueError(f"line {number} is not an id, a word and a count, between tabs: {line[:60]!r}")
+        id, word = int(entry[1]), entry[2]
+        if id in words or word in seen:
+            raise ValueError(f"line {number} repeats an earlier id or word: {line[:60]!r}")
+        words[id] = word
+        seen.add(word)
+    if max(words) >= len(words):
+        missing = next(id for id in range(len(words)) if id not in words)
+        raise ValueError(f"no word has the id {missing}; call `compactify()` before saving")
+    return [words[id] for id in range(len(words))]
