@@ -1,0 +1,174 @@
+"""Checks a request for a sweep, and stores it."""
+
+import math
+import secrets
+from itertools import islice
+
+from trainshed.domain.errors import Conflict, InvalidInput, NotFound
+from trainshed.domain.fields import Id, Strict
+from trainshed.domain.ids import new_id
+from trainshed.domain.spaces import Space, digest
+from trainshed.domain.sweeps import MAX_TRIALS, Algorithm, Limits
+from trainshed.schemas.sweeps import Sweep, SweepRequest
+from trainshed.services import access, submission, uses
+from trainshed.services.access import Caller
+from trainshed.services.backend import Backend
+from trainshed.services.idempotency import Once
+from trainshed.services.sweeps import launching, reading, state, steering
+from trainshed.store.database import Transaction
+from trainshed.store.tables import DatafileRow, DatasetRow, Owned, SolverRow, TrainingJobRow
+from trainshed.store.tables.sweeps import SweepRow
+
+MAX_PROBES = 200
+"""How many points of a space its trainer is asked about. A later one that it refuses fails as a trial."""
+
+
+class _Retry(Strict):
+    retry_of: Id
+
+
+def create(backend: Backend, once: Once, request: SweepRequest) -> Sweep:
+    def check() -> None:
+        with backend.transaction() as tx:
+            whole, _ = _going_on(tx, once.caller, request)
+        _check_search(whole)
+        _check_with_trainer(backend, once.caller, whole)
+
+    def insert_rows(tx: Transaction) -> Sweep:
+        return _insert(backend, tx, once.caller, *_going_on(tx, once.caller, request))
+
+    return once.create(backend, request, Sweep, insert_rows, check)
+
+
+def retry(backend: Backend, once: Once, id: str) -> Sweep:
+    def check() -> None:
+        with backend.transaction() as tx:
+            request, _ = _retrying(tx, once.caller, id)
+        _check_with_trainer(backend, once.caller, request)
+
+    def insert_rows(tx: Transaction) -> Sweep:
+        return _insert(backend, tx, once.caller, *_retrying(tx, once.caller, id), retry_of=id)
+
+    return once.create(backend, _Retry(retry_of=id), Sweep, insert_rows, check)
+
+
+def check_limits(limits: Limits, algorithm: Algorithm, *, has_objective: bool) -> None:
+    if limits.target is not None and not has_objective:
+        raise InvalidInput("target", "needs an `objective`, to say of which metric")
+    is_endless = limits.max_trials is None and limits.timeout_seconds is None and limits.target is None
+    if is_endless and algorithm in (Algorithm.TPE, Algorithm.RANDOM):
+        raise InvalidInput(
+            "max_trials", f"a {algorithm} search never runs out; give this, `timeout_seconds` or `target`"
+        )
+
+
+def _going_on(tx: Transaction, caller: Caller, request: SweepRequest) -> tuple[SweepRequest, SweepRow | None]:
+    """The request with what the earlier sweep lends it, and that sweep."""
+    if request.from_sweep_id is None:
+        return request, None
+    earlier = access.usable(tx, caller, SweepRow, request.from_sweep_id, "from_sweep_id")
+    if request.algorithm is Algorithm.EXTERNAL:
+        raise InvalidInput("from_sweep_id", "an external sweep chooses no points, so it has no use for this")
+    if not earlier.state.is_final:
+        raise InvalidInput(
+            "from_sweep_id", f"{earlier.id} is still {earlier.state}; raise its budget instead"
+        )
+    lent = SweepRequest.model_validate(earlier, from_attributes=True)
+    if request.objective not in (None, lent.objective):
+        raise InvalidInput("objective", f"is not that of {earlier.id}, whose results would mislead it")
+    whole = request.model_copy(update={"space": request.space or lent.space, "objective": lent.objective})
+    return whole, earlier
+
+
+def _retrying(tx: Transaction, caller: Caller, id: str) -> tuple[SweepRequest, SweepRow]:
+    access.readable(tx, caller, SweepRow, id)
+    earlier = access.usable(tx, caller, SweepRow, id, "id")
+    if not earlier.state.is_final:
+        raise Conflict(f"The sweep is still {earlier.state}. Wait for it, or cancel it.", code="not_finished")
+    if not earlier.failed:
+        raise Conflict("None of the sweep's trials failed.", code="nothing_to_retry")
+    request = SweepRequest.model_validate(earlier, from_attributes=True)
+    changes: dict[str, object] = {"max_trials": earlier.failed, "from_sweep_id": None}
+    if earlier.user_id != caller.user_id:
+        # What its owner chose to share or to trust is not the caller's choice.
+        changes |= {"visibility": None, "job": request.job.model_copy(update={"allow_secrets": []})}
+    return request.model_copy(update=changes), earlier
+
+
+def _check_search(request: SweepRequest) -> None:
+    if request.algorithm is Algorithm.EXTERNAL and request.space:
+        raise InvalidInput("space", "an external sweep has none; POST its points to its /trials")
+    if request.algorithm is not Algorithm.EXTERNAL and not request.space:
+        raise InvalidInput("space", f"is required for a {request.algorithm} search")
+    if request.objective is None and (request.algorithm is Algorithm.TPE or request.early_stopping):
+        raise InvalidInput("objective", "is required for `tpe` and for `early_stopping`")
+    check_limits(request, request.algorithm, has_objective=request.objective is not None)
+    if request.algorithm is Algorithm.GRID and request.space:
+        for name, dimension in request.space.items():
+            if dimension.count is None:
+                raise InvalidInput(
+                    f"space.{name}", "a grid cannot cover a continuous range; give it a `step`"
+                )
+        size = math.prod(dimension.count or 1 for dimension in request.space.values())
+        if request.max_trials is None and size > MAX_TRIALS:
+            raise InvalidInput(
+                "space", f"its values make more than {MAX_TRIALS} combinations; thin it, or give `max_trials`"
+            )
+
+
+def _check_with_trainer(backend: Backend, caller: Caller, request: SweepRequest) -> None:
+    """An external sweep's points are checked as they come."""
+    if request.space is None:
+        return
+    probes = {digest(point): point for point in islice(Space(request.space).probes(), MAX_PROBES)}
+    for point in probes.values():
+        try:
+            submission.check(backend, caller, launching.job_request(request.solver_id, request.job, point))
+        except InvalidInput as error:
+            raise InvalidInput(_as_in_sweep(error.field, request), error.cause) from None
+        except NotFound as error:
+            [cause] = error.errors
+            raise NotFound.in_field(_as_in_sweep(cause.field, request), cause.message) from None
+
+
+def _as_in_sweep(field: str, request: SweepRequest) -> str:
+    """A field of a trial's request, by its name in the sweep's."""
+    if field.startswith("params.") and (name := field.removeprefix("params.")) in (request.space or {}):
+        return f"space.{name}"
+    return field if field.startswith("solver") else f"job.{field}"
+
+
+def _insert(
+    backend: Backend,
+    tx: Transaction,
+    caller: Caller,
+    request: SweepRequest,
+    earlier: SweepRow | None,
+    retry_of: str | None = None,
+) -> Sweep:
+    sweep = SweepRow(
+        id=new_id("swp"),
+        **request.model_dump(mode="json", exclude={"algorithm", "seed", "visibility"}),
+        **access.ownership(backend, caller, request.visibility),
+        algorithm=request.algorithm,
+        seed=secrets.randbits(32) if request.seed is None else request.seed,
+        retry_of=retry_of,
+        ancestor_ids=[earlier.id, *earlier.ancestor_ids] if earlier else [],
+    )
+    uses.record(tx, sweep, [*_inputs(tx, caller, request), *filter(None, [earlier])])
+    tx.add(sweep)
+    tx.flush()
+    steering.steer(backend, tx, sweep)
+    state.nudge(tx, sweep)
+    return reading.documents(tx, [sweep])[0]
+
+
+def _inputs(tx: Transaction, caller: Caller, request: SweepRequest) -> list[Owned]:
+    job, init = request.job, request.job.init
+    named: list[tuple[type[Owned], str | None, str]] = [
+        (SolverRow, request.solver_id, "solver_id"),
+        (DatasetRow, job.dataset_id, "job.dataset_id"),
+        (TrainingJobRow, init.job_id if init else None, "job.init.job_id"),
+        (DatafileRow, init.datafile_id if init else None, "job.init.datafile_id"),
+    ]
+    return [access.usable(tx, caller, table, id, field) for table, id, field in named if id]

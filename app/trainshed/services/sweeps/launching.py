@@ -1,0 +1,48 @@
+"""Turns points into training jobs."""
+
+from collections.abc import Iterable
+
+from trainshed.domain.spaces import Point, digest
+from trainshed.schemas.jobs import JobOptions, JobRequest
+from trainshed.schemas.sweeps import NewPoint
+from trainshed.services import submission, uses
+from trainshed.services.access import Caller
+from trainshed.services.backend import Backend
+from trainshed.store.broker import Changed
+from trainshed.store.database import Transaction
+from trainshed.store.tables import UserRow
+from trainshed.store.tables.sweeps import SweepRow, TrialRow
+
+
+def job_request(
+    solver_id: str, options: JobOptions, point: Point, visibility: str | None = None
+) -> JobRequest:
+    own = {"solver_id": solver_id, "params": options.params | point, "visibility": visibility}
+    return JobRequest.model_validate(dict(options) | own)
+
+
+def owner(tx: Transaction, sweep: SweepRow) -> Caller:
+    """Trials run with its owner's rights, whoever causes them."""
+    return Caller(sweep.user_id, tx.get_one(UserRow, sweep.user_id).admin)
+
+
+def launch(backend: Backend, tx: Transaction, sweep: SweepRow, points: Iterable[NewPoint]) -> list[TrialRow]:
+    """The jobs wait until `steering.steer` gives them a place. The caller holds the sweep's lock."""
+    caller, options, trials = owner(tx, sweep), JobOptions.model_validate(sweep.job), []
+    for number, point in enumerate(points, sweep.trials + 1):
+        request = job_request(sweep.solver_id, options, point.params, sweep.visibility)
+        job = submission.enqueue(backend, tx, caller, request, sweep_id=sweep.id)
+        uses.record(tx, sweep, [job])
+        trials.append(
+            TrialRow(
+                sweep_id=sweep.id,
+                number=number,
+                job_id=job.id,
+                params_digest=digest(point.params),
+                **dict(point),
+            )
+        )
+    tx.add_all(trials)
+    sweep.trials += len(trials)
+    tx.outbox.append(Changed(sweep.id))
+    return trials

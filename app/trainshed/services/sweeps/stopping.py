@@ -1,0 +1,66 @@
+"""Early stopping: follows running trials' metrics, and cancels those that fall behind."""
+
+from sqlalchemy import BigInteger, literal, select, tuple_
+
+from trainshed.domain.early_stopping import Curve, EarlyStopping, Rule
+from trainshed.domain.states import JobState, Reason
+from trainshed.services import jobs
+from trainshed.services.backend import Backend
+from trainshed.services.sweeps import state
+from trainshed.store.database import Transaction
+from trainshed.store.tables import JobRow, MetricRow
+from trainshed.store.tables.sweeps import SweepRow, TrialRow
+
+STOPPED_EARLY = "stopped_early"
+MAX_PEERS = 300
+"""A trial is compared with the latest ones only, so that the work does not grow with the sweep."""
+_POINTS_AT_ONCE = 10_000
+
+
+def stop_laggards(backend: Backend, tx: Transaction, sweep: SweepRow) -> None:
+    rule = state.early_stopping(sweep)
+    if rule is None:
+        return
+    running = state.untallied(sweep).where(JobRow.state == JobState.RUNNING, JobRow.requested_state.is_(None))
+    locked = running.with_for_update(of=JobRow, key_share=True, skip_locked=True)
+    passed = [
+        (trial, job, rungs)
+        for trial, job in tx.execute(locked.execution_options(populate_existing=True)).all()
+        if (rungs := extend_curve(tx, sweep, trial))
+    ]
+    peers = _peers(tx, sweep, rule) if passed else {}
+    for trial, job, rungs in passed:
+        others = [curve for number, curve in peers.items() if number != trial.number]
+        if (rung := rule.lagging_rung(trial.curve, rungs, others)) is not None:
+            bar = "the median" if rule.type is Rule.MEDIAN else "the best third"
+            message = f"At step {rule.step_of(rung)} it was behind {bar} of its sweep's trials."
+            jobs.request_cancel(backend, tx, job, Reason(STOPPED_EARLY, message))
+
+
+def extend_curve(tx: Transaction, sweep: SweepRow, trial: TrialRow) -> range:
+    """Read the metric's new points, and return the rungs that they took the trial past."""
+    rule, objective, before = state.early_stopping(sweep), state.objective(sweep), len(trial.curve)
+    if rule is None or objective is None:
+        return range(0)
+    read = tuple_(literal(trial.read_attempt), literal(trial.read_seq, BigInteger))
+    points = tx.execute(
+        select(MetricRow.attempt, MetricRow.seq, MetricRow.step, MetricRow.value)
+        .where(MetricRow.job_id == trial.job_id, MetricRow.name == objective.metric)
+        .where(tuple_(MetricRow.attempt, MetricRow.seq) > read)
+        .order_by(MetricRow.attempt, MetricRow.seq)
+        .limit(_POINTS_AT_ONCE)
+    ).all()
+    if points:
+        losses = ((step, None if value is None else objective.loss(value)) for *_, step, value in points)
+        trial.curve = rule.extended(trial.curve, losses)
+        trial.read_attempt, trial.read_seq = points[-1].attempt, points[-1].seq
+    return range(before, len(trial.curve))
+
+
+def _peers(tx: Transaction, sweep: SweepRow, rule: EarlyStopping) -> dict[int, Curve]:
+    curves = select(TrialRow.number, TrialRow.curve).where(TrialRow.sweep_id == sweep.id)
+    if rule.type is Rule.MEDIAN:
+        curves = curves.where(TrialRow.loss.is_not(None))
+    else:
+        curves = curves.where(TrialRow.read_attempt > 0, TrialRow.outcome.is_distinct_from(JobState.FAILED))
+    return dict(tx.execute(curves.order_by(TrialRow.number.desc()).limit(MAX_PEERS)).all())

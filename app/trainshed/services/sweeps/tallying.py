@@ -1,0 +1,36 @@
+"""Takes trials that have ended into their sweep's totals, each exactly once."""
+
+from trainshed.domain.states import JobState
+from trainshed.services.sweeps import state, stopping
+from trainshed.store.broker import Changed
+from trainshed.store.database import Transaction
+from trainshed.store.tables import JobRow
+from trainshed.store.tables.sweeps import SweepRow, TrialRow
+
+BATCH = 200
+
+
+def tally(tx: Transaction, sweep: SweepRow) -> None:
+    ended = state.untallied(sweep).where(state.HAS_ENDED).order_by(JobRow.finished_at, TrialRow.number)
+    for trial, job in tx.execute(ended.limit(BATCH).execution_options(populate_existing=True)).all():
+        if job.state is JobState.SUCCEEDED:
+            sweep.succeeded += 1
+            _rank(sweep, trial, job)
+            stopping.extend_curve(tx, sweep, trial)
+        elif job.state is JobState.FAILED:
+            sweep.failed += 1
+        else:
+            sweep.cancelled += 1
+            sweep.stopped_early += job.reason_code == stopping.STOPPED_EARLY
+        trial.finish_order, trial.outcome = sweep.tallied, job.state
+        tx.outbox.append(Changed(sweep.id))
+
+
+def _rank(sweep: SweepRow, trial: TrialRow, job: JobRow) -> None:
+    objective = state.objective(sweep)
+    value = state.value_of(job, objective)
+    if objective is None or value is None:
+        return
+    trial.loss = objective.loss(value)
+    if sweep.best is None or trial.loss < objective.loss(sweep.best["value"]):
+        sweep.best = {"job_id": job.id, "params": trial.params, "value": value}
