@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.chaos")
 
 from tests.support import servers  # noqa: E402
 from tests.support.service import Service  # noqa: E402

@@ -3,11 +3,11 @@ from contextlib import suppress
 import psutil
 
 
-def marked(mark):
-    """Live processes that have `mark` as the value of a variable, as a job's have its id."""
+def marked(*marks):
+    """Live processes that have one of `marks` as the value of a variable, as a job's have its id."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if mark in process.environ().values():
+            if not set(marks).isdisjoint(process.environ().values()):
                 found.append(process.pid)
     return found

@@ -1,0 +1,1 @@
+"""Sends jobs through real processes while those are killed, frozen and restarted. `make chaos` runs it."""

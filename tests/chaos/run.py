@@ -1,0 +1,96 @@
+"""One chaos run."""
+
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from random import Random
+
+import httpx
+
+from tests.chaos import audit, faults, scripts
+from tests.chaos.scripts import Role, Script
+from tests.support import servers
+from tests.support.service import Service
+from tests.support.waiting import until
+
+WORKERS = 2
+
+
+def run(directory, *, jobs, rounds, seed):
+    """Strike with each fault `rounds` times. Return the figures, or raise if a promise was broken."""
+    dice = Random(seed)
+    strikes = [fault for _ in range(rounds) for fault in dice.sample(faults.FAULTS, len(faults.FAULTS))]
+    roles = dice.choices(list(scripts.SHARES), list(scripts.SHARES.values()), k=jobs - len(strikes))
+    crowd = [Script(f"job-{number}", role) for number, role in enumerate(roles)]
+    with ExitStack() as stack:
+        cluster = _start(stack, directory, dice)
+        users = stack.enter_context(ThreadPoolExecutor(2))
+        admin, submitted, victims, hit = cluster.service.admin, {}, {}, Counter()
+        for number, fault in enumerate(strikes):
+            batch, gated = crowd[number :: len(strikes)], Script(f"victim-{number}", Role.GATED)
+            submitted[gated] = users.submit(_play, admin, gated)
+            victims[gated], victim = fault, _wait_at_the_gate(cluster.service, submitted[gated].result())
+            # Half are running when the fault strikes, and the rest arrive while it lasts.
+            for script in batch[::2]:
+                submitted[script] = users.submit(_play, admin, script)
+            time.sleep(dice.uniform(0.3, 1))
+            hit[fault.__name__] += _at_work(cluster.service, fault, victim)
+            for script in batch[1::2]:
+                submitted[script] = users.submit(_play, admin, script)
+            fault(cluster, victim)
+
+        ended = {script: admin.wait({"id": id.result()}) for script, id in submitted.items()}
+        assert len(admin.get("/v1/training-jobs", limit=1000)["items"]) == jobs
+        histories = {script: audit.check_job(admin, script, job) for script, job in ended.items()}
+        for script, fault in victims.items():
+            first_attempt = histories[script][1]["ranks"][0]["outcome"]
+            assert first_attempt == ("lost" if fault in faults.TAKE_THE_ATTEMPT else "succeeded"), fault
+        audit.check_nothing_is_left(cluster.service, [job["id"] for job in ended.values()])
+    ranks = [rank for history in histories.values() for entry in history for rank in entry["ranks"]]
+    return {
+        "jobs by final state": Counter(job["state"] for job in ended.values()),
+        "ranks by outcome": Counter(rank["outcome"] for rank in ranks),
+        "running ranks hit": hit,
+    }
+
+
+def _start(stack, directory, dice):
+    postgres, redis, s3 = (
+        stack.enter_context(start(directory / start.__name__))
+        for start in (servers.postgres, servers.redis, servers.s3)
+    )
+    service = Service(directory, postgres, redis, s3, lease_seconds=faults.LEASE_SECONDS, console_logs=False)
+    stack.callback(service.stop)
+    service.start(WORKERS)
+    return faults.Cluster(service, postgres, redis, s3, dice)
+
+
+def _play(admin, script):
+    """Do as a careful user would, and return the job's id."""
+    id = _post(admin, "/v1/training-jobs", json=script.request, headers={"Idempotency-Key": script.name})[
+        "id"
+    ]
+    if script.role is Role.CANCELLED:
+        time.sleep(0.5)
+        _post(admin, f"/v1/training-jobs/{id}/cancel")
+    return id
+
+
+def _post(admin, path, **request):
+    def answer():
+        with suppress(httpx.TransportError):
+            response = admin.http.post(path, **request)
+            return response.status_code != 503 and response.raise_for_status().json()
+
+    return until(answer, 300)
+
+
+def _wait_at_the_gate(service, id):
+    [sign] = until(lambda: list(service.data_dir.glob(f"work/*/{id}-1-0/job/code/waiting")), 300)
+    return faults.Victim(id, sign.parents[3].name, sign.parent)
+
+
+def _at_work(service, fault, victim):
+    worker = victim.worker_id if fault in faults.TAKE_THE_ATTEMPT else "*"
+    return len(list(service.data_dir.glob(f"work/{worker}/job_*")))
