@@ -50,7 +50,7 @@ class Settings(_FromEnvironment):
     cache_dir: AbsolutePath = Field(default_factory=lambda: platformdirs.user_cache_path("trainshed"))
 
     admin_token: SecretStr | None = Field(default=None, min_length=MIN_TOKEN_LENGTH)
-    secret_key: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    secret_key: Annotated[tuple[Annotated[SecretStr, Field(min_length=MIN_TOKEN_LENGTH)], ...], NoDecode] = ()
     default_visibility: Literal["private", "team"] = "private"
     max_upload_bytes: int = Field(default=200 * GIB, gt=0)
     max_unpacked_bytes: int = Field(default=500 * GIB, gt=0)

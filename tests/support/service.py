@@ -32,6 +32,8 @@ class Service:
             "blob_url": s3.create_bucket() if s3 else directory / "blobs",
             "data_dir": self.data_dir,
             "admin_token": self.token,
+            "secret_key": secrets.token_hex(16),
+            "allowed_networks": "127.0.0.1/32",
             **settings,
         }
         self.env = outside_environment() | (s3.env if s3 else {}) | _variables(self.settings)

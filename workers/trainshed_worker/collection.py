@@ -9,6 +9,7 @@ from trainshed.domain.errors import JobFailure
 from trainshed.domain.fields import require_storable
 from trainshed_worker import job_files
 from trainshed_worker.job_files import Listing
+from trainshed_worker.masking import Mask
 from trainshed_worker.staging.staged import Staged
 from trainshed_worker.workspace import Workspace
 
@@ -23,7 +24,7 @@ def find_model(workspace: Workspace, staged: Staged) -> Listing:
     return listing
 
 
-def read_result(workspace: Workspace, staged: Staged) -> JsonValue:
+def read_result(workspace: Workspace, staged: Staged, mask: Mask) -> JsonValue:
     """Raises ValueError if there is a result file, but it will not do."""
     file = job_files.find(workspace.job, staged.result_file)
     if file is None:
@@ -34,7 +35,11 @@ def read_result(workspace: Workspace, staged: Staged) -> JsonValue:
         # Python writes NaN and Infinity into JSON. Here, as in every response, they are null.
         result: JsonValue = json.load(source, parse_constant=lambda _: None, parse_float=_finite_or_none)
     require_storable(result)
-    return result
+    if (masked := mask.in_json(result)) != result:
+        file.path.unlink()  # it is about to become an artifact
+        with file.path.open("x") as target:
+            json.dump(masked, target)
+    return masked
 
 
 def _finite_or_none(text: str) -> float | None:

@@ -19,6 +19,7 @@ from trainshed_worker.control import Control, Repeater, Stopped
 from trainshed_worker.gangs import Seat
 from trainshed_worker.host import Host
 from trainshed_worker.job_files import JobFile
+from trainshed_worker.masking import Mask, MaskedStream
 from trainshed_worker.staging.staged import Staged
 from trainshed_worker.supervision import StopPolicy, supervise
 from trainshed_worker.workspace import Workspace
@@ -63,6 +64,7 @@ class _Run:
         self._checkpoints = checkpoints.Checkpoints(context)
         self._grace_seconds = context.backend.settings.stop_grace_seconds
         self._checkpoint_is_whole = False
+        self._mask = Mask(context.assignment.secrets.values())
         self._leads = context.control.claim.rank.rank == 0
         """Only rank 0's metrics, checkpoint, result and model are kept."""
 
@@ -79,7 +81,10 @@ class _Run:
                 self._run(staged.plan)
             self._warn_the_gang()
             self._reporter.phase = "uploading"
-            self._collect(staged)
+            if staged.collect:
+                staged.collect(self._ending)
+            else:
+                self._collect(staged)
         self._warn_the_gang()
         with _blamed_on(self._ending):
             self._control.persist(self._reporter.ship_the_rest, grace_seconds=self._grace_seconds)
@@ -98,7 +103,8 @@ class _Run:
         commands = staging.commands(context, plan)
         reporter.metrics.reader = plan.reader
         self._checkpoints.select = plan.select_checkpoint if self._leads else lambda names: ()
-        sinks = {stream: tee.write for stream, tee in reporter.tees.items()}
+        masked = {stream: MaskedStream(self._mask, tee.write) for stream, tee in reporter.tees.items()}
+        sinks = {stream: each.write for stream, each in masked.items()}
 
         def stop_wanted() -> bool:
             self._control.require_ours()
@@ -112,7 +118,8 @@ class _Run:
                 reporter.begin_step(step.phase)
                 self._checkpoint_is_whole = False
                 ended = supervise(context.sandbox, command, sinks, policy)
-                for tee in reporter.tees.values():
+                for stream, tee in reporter.tees.items():
+                    masked[stream].flush()
                     tee.end_line()
                 self._ending.exit_code, self._checkpoint_is_whole = ended.code, not ended.killed
                 if plan.reader.failure is not None:
@@ -127,13 +134,13 @@ class _Run:
     def _collect(self, staged: Staged) -> None:
         ending, workspace = self._ending, self._context.workspace
         with _blamed_on(ending):
+            try:
+                ending.result = collection.read_result(workspace, staged, self._mask)
+            except (ValueError, RecursionError) as error:
+                ending.warnings.append(f"{staged.result_file.name} is not the job's result: {error}.")
             outputs = job_files.list_folder(workspace.job, workspace.paths().output)
             ending.warnings += outputs.warnings
             self._upload(Folder.OUTPUT, outputs.files)
-            try:
-                ending.result = collection.read_result(workspace, staged)
-            except (ValueError, RecursionError) as error:
-                ending.warnings.append(f"{staged.result_file.name} is not the job's result: {error}.")
         with _blamed_on(ending):
             if self._checkpoint_is_whole and (checkpoint := self._checkpoints.current()):
                 self._upload(Folder.CHECKPOINT, checkpoint)

@@ -9,7 +9,8 @@ from fastapi import FastAPI
 
 from trainshed import __version__
 from trainshed.api import problems
-from trainshed.api.routes import datafiles, datasets, health, solvers, tokens, training_jobs, users, workers
+from trainshed.api.routes import ROUTERS
+from trainshed.api.sweep_driver import drive_sweeps
 from trainshed.api.waiting import Wakeups
 from trainshed.schemas.common import Problem
 from trainshed.services.backend import Backend
@@ -20,10 +21,12 @@ def create_app(backend: Backend) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        listener = asyncio.create_task(wakeups.listen(backend.broker))
+        chores = (wakeups.listen(backend.broker), drive_sweeps(backend, wakeups))
+        tasks = [asyncio.create_task(chore) for chore in chores]
         yield
-        listener.cancel()
-        await asyncio.wait([listener])
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
     app = _Trainshed(
         title="Trainshed",
@@ -36,8 +39,8 @@ def create_app(backend: Backend) -> FastAPI:
     )
     app.state.backend, app.state.wakeups = backend, wakeups
     problems.install(app)
-    for module in (datafiles, datasets, solvers, training_jobs, users, tokens, workers, health):
-        app.include_router(module.router)
+    for router in ROUTERS:
+        app.include_router(router)
     return app
 
 

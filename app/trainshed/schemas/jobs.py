@@ -15,6 +15,7 @@ from trainshed.schemas.common import (
     Visibility,
 )
 from trainshed.schemas.solvers import InlineSolver
+from trainshed.schemas.webhooks import Webhook, WebhookRequest
 
 Tags = Annotated[list[Name], Field(max_length=100)]
 Priority = Annotated[int, Field(ge=-1000, le=1000)]
@@ -71,6 +72,7 @@ class JobRequest(JobOptions):
     solver_id: Id | None = None
     solver: InlineSolver | None = None
     """A solver for this job alone, in place of `solver_id`."""
+    webhook: WebhookRequest | None = None
     visibility: Visibility | None = None
 
     @model_validator(mode="after")
@@ -142,6 +144,7 @@ class TrainingJob(Resource):
     max_retries: int
     init: Init | None
     allow_secrets: list[str]
+    webhook: Webhook | None
     pinned: bool
     """A pinned job cannot be deleted."""
     state: JobState

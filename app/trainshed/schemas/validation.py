@@ -8,6 +8,8 @@ from trainshed.trainers.registry import TRAINERS
 
 def as_written(location: Sequence[str | int]) -> tuple[str | int, ...]:
     """Without the steps that Pydantic adds, such as the union's tag in spec.command.env."""
+    if location and location[0] == "space":
+        location = [*location[:2], *location[3:]]  # the dimension's `type`
     return tuple(
         step
         for before, step in zip((None, *location), location, strict=False)

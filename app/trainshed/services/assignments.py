@@ -1,19 +1,22 @@
 """What a worker is told of a rank that it has claimed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainshed.domain.errors import JobFailure
 from trainshed.domain.resources import Resources
-from trainshed.services import artifacts, datafiles, datasets, leases, solvers, uses
+from trainshed.services import artifacts, datafiles, datasets, imports, leases, secrets, solvers, uses
 from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob, NamedBlob
 from trainshed.services.datasets import Contents, Preparation
+from trainshed.services.imports import Import
 from trainshed.services.leases import Claim
 from trainshed.services.recipes import Ingredients
 from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, DatasetRow, JobRow, SolverRow
+from trainshed.store.tables.datafiles import ImportRow
+from trainshed.store.tables.predictions import PredictionRow
 from trainshed.trainers.registry import SPEC
 
 Model = NamedBlob | Mapping[str, Blob]
@@ -27,7 +30,17 @@ class Training:
     init: Model | None
 
 
-Work = Training | Preparation
+@dataclass(frozen=True)
+class Predicting:
+    ingredients: Ingredients
+    """Those that trained the model."""
+    model: Mapping[str, Blob]
+    datafiles: Mapping[str, NamedBlob]
+    """By id, in the request's order."""
+    top_k: int
+
+
+Work = Training | Preparation | Predicting | Import
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class Assignment:
     resources: Resources
     work: Work
     checkpoint: Mapping[str, Blob]
+    secrets: Mapping[str, str] = field(repr=False)
 
 
 def load(backend: Backend, claim: Claim) -> Assignment:
@@ -44,12 +58,17 @@ def load(backend: Backend, claim: Claim) -> Assignment:
         job, _ = leases.hold(tx, claim)
         resumes = job.attempt > 1 or job.retry_of is not None
         checkpoint = artifacts.contents(tx, job.id, Folder.CHECKPOINT) if resumes else {}
-        return Assignment(job.user_id, job.nodes, Resources.of(job), _work(tx, job), checkpoint)
+        work, variables = _work(backend, tx, job), secrets.for_job(backend, tx, job)
+        return Assignment(job.user_id, job.nodes, Resources.of(job), work, checkpoint, variables)
 
 
-def _work(tx: Transaction, job: JobRow) -> Work:
+def _work(backend: Backend, tx: Transaction, job: JobRow) -> Work:
+    if isinstance(job, ImportRow):
+        return imports.work(backend, job)
     if isinstance(job, DatasetRow):
         return datasets.preparation(tx, job)
+    if isinstance(job, PredictionRow):
+        return _predicting(tx, job)
     dataset = tx.get_one(DatasetRow, job.dataset_id) if job.dataset_id else None
     return Training(ingredients(tx, job), datasets.contents(tx, dataset) if dataset else None, _init(tx, job))
 
@@ -66,6 +85,20 @@ def _init(tx: Transaction, job: JobRow) -> Model | None:
         return None
     if (source := job.init["job_id"]) is None:
         return datafiles.named_blob(tx.get_one(DatafileRow, job.init["datafile_id"]))
-    if model := artifacts.contents(tx, source, Folder.MODEL):
+    return _model(tx, source, "init")
+
+
+def _predicting(tx: Transaction, job: PredictionRow) -> Predicting:
+    by_id = {file.id: datafiles.named_blob(file) for file in uses.used_by(tx, job, DatafileRow)}
+    return Predicting(
+        ingredients(tx, tx.get_one(JobRow, job.training_job_id)),
+        _model(tx, job.training_job_id, "training_job_id"),
+        {id: by_id[id] for id in job.datafile_ids},
+        job.top_k,
+    )
+
+
+def _model(tx: Transaction, job_id: str, field: str) -> Mapping[str, Blob]:
+    if model := artifacts.contents(tx, job_id, Folder.MODEL):
         return model
-    raise JobFailure("input_failed", f"The job {source}, which `init` names, left no model.")
+    raise JobFailure("input_failed", f"The job {job_id}, which `{field}` names, left no model.")

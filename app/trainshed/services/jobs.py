@@ -6,12 +6,13 @@ from sqlalchemy import select, union
 
 from trainshed.domain.errors import Conflict, StaleVersion
 from trainshed.domain.states import CANCELLED, PAUSED, Intent, JobKind, JobState, Reason
-from trainshed.services import access, attempts, blobs, scheduling, transitions, uses
+from trainshed.services import access, attempts, blobs, scheduling, transitions, uses, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, ArtifactRow, JobRow, LogChunkRow
+from trainshed.store.tables.sweeps import SweepRow
 
 TABLES: Mapping[JobKind, type[JobRow]] = {
     kind: mapper.class_ for kind, mapper in JobRow.__mapper__.polymorphic_map.items()
@@ -21,9 +22,9 @@ Versions = Collection[int] | None
 """The versions that If-Match admits. None admits any."""
 
 
-def require_version(job: JobRow, versions: Versions) -> None:
-    if versions is not None and job.version not in versions:
-        raise StaleVersion(f"The {job.noun} has changed, and is at version {job.version}. Read it again.")
+def require_version(row: JobRow | SweepRow, versions: Versions) -> None:
+    if versions is not None and row.version not in versions:
+        raise StaleVersion(f"The {row.noun} has changed, and is at version {row.version}. Read it again.")
 
 
 def cancel(backend: Backend, caller: Caller, kind: JobKind, id: str, versions: Versions) -> None:
@@ -113,5 +114,6 @@ def remove(backend: Backend, tx: Transaction, job: JobRow, versions: Versions) -
         *(select(table.blob_key).where(table.job_id == job.id) for table in (ArtifactRow, LogChunkRow))
     )
     blobs.release(backend, tx, [key for key in tx.scalars(keys) if key is not None])
+    webhooks.forget(tx, job.id)
     uses.remove(tx, job)
     tx.outbox.append(Changed(job.id))

@@ -12,10 +12,9 @@ from trainshed.runtimes import caffe
 from trainshed.services import blobs
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import NamedBlob
-from trainshed.trainers.protocol import Recipe, Trainer
+from trainshed.services.datafiles import NotReady
+from trainshed.trainers.protocol import MAX_TEXT_BYTES, Recipe, Trainer
 from trainshed.trainers.registry import TRAINERS, Spec
-
-MAX_TEXT_BYTES = 2 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -26,26 +25,28 @@ class Ingredients:
     params: Mapping[str, JsonValue]
     dataset: DatasetFacts | None
     datafiles: Mapping[str, NamedBlob]
-    """Those that the spec names, by id."""
+    """Those that the spec names, by id, less any that an import has not delivered."""
 
     @property
     def trainer(self) -> Trainer[Any]:
         return TRAINERS[self.spec.trainer]
 
     def recipe(self, backend: Backend, nodes: int = 1) -> Recipe[Any]:
-        by_field = {field: self.datafiles[id] for field, id in self.trainer.datafiles(self.spec).items()}
+        by_field = {field: self.datafiles.get(id) for field, id in self.trainer.datafiles(self.spec).items()}
         return Recipe(self.spec, self.params, self.dataset, _Sources(backend, by_field), nodes)
 
 
 @dataclass(frozen=True)
 class _Sources:
     backend: Backend
-    datafiles: Mapping[str, NamedBlob]
+    datafiles: Mapping[str, NamedBlob | None]
 
-    def datafile_text(self, spec_field: str) -> str:
+    def datafile_text(self, spec_field: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
         field, file = f"spec.{spec_field}", self.datafiles[spec_field]
-        if file.blob.size > MAX_TEXT_BYTES:
-            raise InvalidInput(field, f"{file.name} should be text of at most {MAX_TEXT_BYTES} bytes")
+        if file is None:
+            raise NotReady(f"The datafile that {field} names has not been imported.")
+        if file.blob.size > max_bytes:
+            raise InvalidInput(field, f"{file.name} should be text of at most {max_bytes} bytes")
         try:
             return b"".join(blobs.read(self.backend, file.blob)).decode("utf-8-sig")
         except UnicodeDecodeError as error:

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import Unavailable
 from trainshed.domain.states import Outcome, WorkerState
-from trainshed.services import attempts, blobs, idempotency, jobs, scheduling, workers
+from trainshed.services import attempts, blobs, deliveries, idempotency, jobs, scheduling, vault, workers
 from trainshed.services.backend import Backend
 from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import NOW, RankRow, ReconcilerRow, WorkerRow
@@ -70,6 +70,7 @@ def tidy(backend: Backend) -> None:
         forgotten = tx.connection().scalars(long_gone.returning(WorkerRow.id)).all()
     for worker_id in forgotten:
         backend.broker.drop_queue(worker_id)
+    vault.reseal(backend)
     while blobs.sweep(backend):
         pass
 
@@ -77,8 +78,9 @@ def tidy(backend: Backend) -> None:
 @contextmanager
 def running_chores(backend: Backend) -> Iterator[None]:
     stop = threading.Event()
-    periods = {
+    periods: dict[Callable[[Backend], None], float] = {
         reconcile: min(1, backend.settings.heartbeat_seconds),
+        deliveries.Courier().send_due_webhooks: 0.5,
         tidy: min(30, backend.settings.blob_grace_seconds),
     }
     threads = [

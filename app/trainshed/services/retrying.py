@@ -2,7 +2,7 @@
 
 from trainshed.domain.errors import Conflict
 from trainshed.schemas.jobs import JobOptions, JobRequest, RetryRequest, TrainingJob
-from trainshed.services import access, artifacts, scheduling, submission, training_jobs
+from trainshed.services import access, artifacts, scheduling, submission, training_jobs, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
@@ -25,6 +25,7 @@ def retry(backend: Backend, once: Once, id: str, changes: RetryRequest) -> Train
         access.usable(tx, once.caller, TrainingJobRow, id, "id")
         row = submission.enqueue(backend, tx, *_again(tx, once.caller, id, changes))
         row.retry_of = id
+        webhooks.register(backend, tx, row, webhooks.request_of(backend, tx, id))
         artifacts.add(tx, row.id, Folder.CHECKPOINT, artifacts.contents(tx, id, Folder.CHECKPOINT))
         return training_jobs.documents(tx, [row])[0]
 

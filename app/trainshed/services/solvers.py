@@ -1,6 +1,7 @@
 """Solvers: a trainer's spec with its defaults. One never changes."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -32,7 +33,7 @@ class Inputs:
         return [*self.datafiles, self.dataset] if self.dataset else [*self.datafiles]
 
     def ingredients(self, spec: Spec, params: Mapping[str, JsonValue]) -> Ingredients:
-        files = {row.id: datafiles.named_blob(row) for row in self.datafiles}
+        files = {row.id: datafiles.named_blob(row) for row in self.datafiles if row.blob_key}
         return Ingredients(spec, params, datasets.facts(self.dataset) if self.dataset else None, files)
 
 
@@ -69,7 +70,8 @@ def create(backend: Backend, once: Once, request: SolverRequest) -> Solver:
         with backend.transaction() as tx:
             inputs = find_inputs(tx, once.caller, request.spec, request.dataset_id)
         ingredients = inputs.ingredients(request.spec, request.params)
-        ingredients.trainer.check_solver(ingredients.recipe(backend))
+        with suppress(datafiles.NotReady):  # each job checks it again
+            ingredients.trainer.check_solver(ingredients.recipe(backend))
 
     def insert_rows(tx: Transaction) -> Solver:
         return Solver.from_row(add(backend, tx, once.caller, request, request.visibility))

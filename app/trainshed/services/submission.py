@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -12,9 +13,20 @@ from trainshed.domain.resources import Ability, Resources
 from trainshed.schemas.common import Visibility
 from trainshed.schemas.jobs import DryRun, Init, JobRequest, TrainingJob
 from trainshed.schemas.solvers import InlineSolver, Solver
-from trainshed.services import access, demand, scheduling, solvers, training_jobs, transitions, uses
+from trainshed.services import (
+    access,
+    demand,
+    scheduling,
+    secrets,
+    solvers,
+    training_jobs,
+    transitions,
+    uses,
+    webhooks,
+)
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
+from trainshed.services.datafiles import NotReady
 from trainshed.services.idempotency import Once
 from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, Owned, SolverRow, TrainingJobRow
@@ -70,6 +82,9 @@ def check(backend: Backend, caller: Caller, request: JobRequest) -> None:
     """Raise what would refuse this request. It may read blobs, so it runs in no transaction."""
     with backend.transaction() as tx:
         resolved = _resolve(tx, caller, request)
+        author_id = resolved.solver.user_id if isinstance(resolved.solver, SolverRow) else caller.user_id
+        secrets.check_job(tx, caller.user_id, author_id, resolved.spec, request.allow_secrets)
+    webhooks.check(backend, request.webhook)
     if len(resolved.params) > MAX_PARAMS or len(json.dumps(resolved.params)) > MAX_PARAMS_BYTES:
         raise InvalidInput(
             "params",
@@ -77,7 +92,8 @@ def check(backend: Backend, caller: Caller, request: JobRequest) -> None:
         )
     ingredients = resolved.inputs.ingredients(resolved.spec, resolved.params)
     try:
-        ingredients.trainer.check_job(ingredients.recipe(backend, request.nodes))
+        with suppress(NotReady):  # the worker checks it, once the import is there
+            ingredients.trainer.check_job(ingredients.recipe(backend, request.nodes))
     except InvalidInput as error:
         if error.field.startswith("spec"):
             raise InvalidInput(f"solver.{error.field}", error.cause) from None
@@ -96,6 +112,7 @@ def enqueue(
     row.solver_id, row.sweep_id = solver.id, sweep_id
     transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, resolved.used))
     uses.record(tx, row, [solver, *resolved.used])
+    webhooks.register(backend, tx, row, request.webhook)
     return row
 
 

@@ -8,7 +8,7 @@ from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.jobs import HistoryEntry, JobPatch, JobQuery, JobResources, RankRecord, TrainingJob
 from trainshed.schemas.solvers import InlineSolver
-from trainshed.services import access, job_search, jobs, pages, transitions, uses
+from trainshed.services import access, job_search, jobs, pages, transitions, uses, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
@@ -73,9 +73,11 @@ def documents(tx: Transaction, rows: Sequence[TrainingJobRow]) -> list[TrainingJ
     if dataset_ids := {row.dataset_id for row in rows if row.dataset_id}:
         ready = JobRow.id.in_(dataset_ids) & (JobRow.state == JobState.SUCCEEDED)
         labels = dict(tx.execute(select(JobRow.id, JobRow.result["labels"]).where(ready)).all())
+    hooks = webhooks.documents(tx, [row.id for row in rows])
     return [
         TrainingJob.from_row(
             row,
+            webhook=hooks.get(row.id),
             solver=inline.get(row.solver_id) if row.owns_solver else None,
             labels=labels.get(row.dataset_id, []),
             resources=JobResources(cpus=row.millicpus / 1000, memory_mb=row.memory_mb or None, gpus=row.gpus),

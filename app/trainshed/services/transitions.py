@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from sqlalchemy import update
 
 from trainshed.domain.states import MOVES, Hold, JobState, Reason
+from trainshed.services import endings
 from trainshed.services.backend import Backend
 from trainshed.store.broker import TRIALS_TOPIC, Changed
 from trainshed.store.database import Transaction
@@ -57,6 +58,8 @@ def move(tx: Transaction, job: JobRow, to: JobState, reason: Reason | None = Non
     defaults = {**dict.fromkeys(passing), "finished_at": NOW if to.is_final else None}
     edit(tx, job, **{**defaults, **columns}, state=to, **reason_columns(reason))
     _record(tx, job, source)
+    if to.is_final:
+        endings.follow_up(tx, job)
     if job.sweep_id is not None and to is not JobState.RUNNING:
         tx.outbox += [Changed(job.sweep_id), Changed(TRIALS_TOPIC)]
 

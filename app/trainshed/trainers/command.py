@@ -53,6 +53,8 @@ class CommandSpec(Strict):
     requirements: list[Requirement] = Field(default=[], max_length=2000)
     """Lines as in a requirements file, installed into a cached Python environment."""
     env: dict[VariableName, Text] = Field(default={}, max_length=500)
+    secrets: list[VariableName] = Field(default=[], max_length=50)
+    """Names of secrets of the user who submits the job, each of which becomes a variable."""
     metrics: dict[MetricName, MetricRegex] = Field(default={}, max_length=100)
     """For each metric, an RE2 expression whose one group captures its value in a line of output."""
     params_as_flags: bool = False
@@ -76,6 +78,8 @@ class CommandTrainer:
             )
         if not program.strip():
             raise InvalidInput("spec.command", "the first item names the program, and cannot be empty")
+        if twice := recipe.spec.env.keys() & recipe.spec.secrets:
+            raise InvalidInput("spec.secrets", f"{min(twice)} is in `env` too; keep one of the two")
         _limit_size("spec.command", recipe.spec.command)
         _limit_size("spec.env", [*recipe.spec.env, *recipe.spec.env.values()])
 

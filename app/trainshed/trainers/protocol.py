@@ -14,6 +14,7 @@ from trainshed.domain.resources import Ability
 
 SpecT = TypeVar("SpecT")
 
+MAX_TEXT_BYTES = 2 * 1024 * 1024
 PREDICTION_INPUT = "input"
 """The folder of `JobPaths.data` that holds the files to predict on."""
 PREDICTION_RESULTS = "results.jsonl"
@@ -23,7 +24,7 @@ PREDICTION_RESULTS = "results.jsonl"
 class Sources(Protocol):
     """What a trainer may read. The service does the I/O."""
 
-    def datafile_text(self, spec_field: str) -> str:
+    def datafile_text(self, spec_field: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
         """The text of the small datafile that this field of the spec names, without a BOM."""
 
     def caffe_schema(self) -> bytes:

@@ -1,12 +1,13 @@
 """Turns an assignment into commands that are ready to run, with every input in place."""
 
-from trainshed.services.assignments import Training
+from trainshed.services.assignments import Predicting, Training
 from trainshed.services.datasets import Preparation
+from trainshed.services.imports import Import
 from trainshed.trainers.protocol import Plan
 from trainshed_worker import environment, provision
 from trainshed_worker.context import RankContext
 from trainshed_worker.sandbox import Command
-from trainshed_worker.staging import preparation, training
+from trainshed_worker.staging import imports, prediction, preparation, training
 from trainshed_worker.staging.staged import Staged
 
 
@@ -14,8 +15,12 @@ def stage(context: RankContext) -> Staged:
     match work := context.assignment.work:
         case Training():
             staged = training.stage(context, work)
+        case Import():
+            staged = imports.stage(context, work)
         case Preparation():
             staged = preparation.stage(context, work)
+        case Predicting():
+            staged = prediction.stage(context, work)
     for path, text in staged.plan.files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
@@ -28,7 +33,7 @@ def commands(context: RankContext, plan: Plan) -> list[Command]:
     runtime = provision.provide(context, plan.runtime)
     basics = environment.basics(context.backend.settings, workspace, runtime.programs)
     readable = [workspace.inputs, *runtime.readable, *plan.readable, *environment.certificate_paths(basics)]
-    env = {**basics, **runtime.env, **plan.env}
+    env = {**basics, **runtime.env, **plan.env, **context.assignment.secrets}
     return [
         Command(step.argv, workspace.paths().code, env, workspace.tmp, [workspace.job], readable)
         for step in plan.steps

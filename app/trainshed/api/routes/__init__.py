@@ -1,1 +1,29 @@
 """One module a resource. A route parses, calls one service and shapes the response."""
+
+from trainshed.api.routes import (
+    datafiles,
+    datasets,
+    health,
+    predictions,
+    secrets,
+    solvers,
+    sweeps,
+    tokens,
+    training_jobs,
+    users,
+    workers,
+)
+
+ROUTERS = (
+    datafiles.router,
+    datasets.router,
+    solvers.router,
+    training_jobs.router,
+    sweeps.router,
+    predictions.router,
+    secrets.router,
+    users.router,
+    tokens.router,
+    workers.router,
+    health.router,
+)
