@@ -10,7 +10,7 @@ from trainshed.domain.errors import JobFailure
 from trainshed.runtimes import caffe, pinned, python
 from trainshed.schemas.logs import Stream
 from trainshed.trainers.protocol import CaffeRuntime, PinnedRuntime, PythonRuntime, Runtime, ServiceRuntime
-from trainshed_worker import caching, environment
+from trainshed_worker import caching, disks, environment
 from trainshed_worker.context import RankContext
 from trainshed_worker.sandbox import Command
 from trainshed_worker.supervision import StopPolicy, supervise
@@ -55,16 +55,18 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
 
 def _with_requirements(context: RankContext, requirements: Sequence[str]) -> Path:
     settings, user_id = context.backend.settings, context.assignment.user_id
-    prefix = python.environment_path(settings, user_id, requirements)
-    return caching.use(context, prefix, lambda _: _install(context, prefix, requirements))
+
+    def build(prefix: Path) -> None:
+        with caching.adding_to(context, python.package_cache(settings, user_id)) as cache:
+            _install(context, prefix, cache, requirements)
+
+    return caching.use(context, python.environment_path(settings, user_id, requirements), build)
 
 
-def _install(context: RankContext, prefix: Path, requirements: Sequence[str]) -> None:
+def _install(context: RankContext, prefix: Path, cache: Path, requirements: Sequence[str]) -> None:
     """In the sandbox, like the job itself, since building a package runs its code."""
     settings, workspace = context.backend.settings, context.workspace
     context.reporter.phase = "installing"
-    cache = python.package_cache(settings, context.assignment.user_id)
-    cache.mkdir(parents=True, exist_ok=True)
     listing = workspace.inputs / "requirements-of-the-solver.txt"
     listing.write_text("\n".join(requirements), "utf-8")
     env = environment.basics(settings, workspace)
@@ -80,18 +82,14 @@ def _install(context: RankContext, prefix: Path, requirements: Sequence[str]) ->
 
     for argv in python.build_commands(prefix, listing, cache):
         output.clear()
-        readable = [
-            Path(argv[0]),
-            workspace.inputs,
-            *python.interpreter_paths(),
-            *environment.certificate_paths(env),
-        ]
+        # None of the job's inputs, since a build has the network even where jobs have none.
+        readable = [Path(argv[0]), listing, workspace.nothing, *python.interpreter_paths()]
+        readable += environment.certificate_paths(env)
         # It starts in an empty folder, so that what is cached depends on the requirements alone.
-        command = Command(
-            argv, workspace.nothing, env, workspace.tmp, [prefix, cache, workspace.home], readable
-        )
+        writable = [prefix, cache, workspace.home]
+        command = Command(argv, workspace.nothing, env, workspace.tmp, writable, readable, needs_network=True)
         if supervise(context.sandbox, command, dict.fromkeys(Stream, keep), StopPolicy(stop_wanted)).code:
-            raise JobFailure(
-                "requirements_failed",
-                f"The requirements could not be installed:\n{last_lines(bytes(output))}",
-            )
+            cause = last_lines(bytes(output))
+            if disks.is_blamed(cause):
+                raise disks.failure(cause)
+            raise JobFailure("requirements_failed", f"The requirements could not be installed:\n{cause}")

@@ -7,14 +7,16 @@ from pydantic import Field, TypeAdapter
 
 from trainshed.trainers.caffe import CaffeSpec, CaffeTrainer
 from trainshed.trainers.command import CommandSpec, CommandTrainer
+from trainshed.trainers.lda import LdaSpec, LdaTrainer
 from trainshed.trainers.protocol import Trainer
 from trainshed.trainers.vw import VwSpec, VwTrainer
 
-Spec = Annotated[CommandSpec | CaffeSpec | VwSpec, Field(discriminator="trainer")]
+Spec = Annotated[CommandSpec | CaffeSpec | VwSpec | LdaSpec, Field(discriminator="trainer")]
 SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
 
 TRAINERS: Mapping[str, Trainer[Any]] = {
     "command": CommandTrainer(),
     "caffe": CaffeTrainer(),
     "vw": VwTrainer(),
+    "lda": LdaTrainer(),
 }
