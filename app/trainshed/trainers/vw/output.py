@@ -11,7 +11,7 @@ from trainshed.trainers.vw.programs.task import FAILURE, TESTING, WARNING
 _NUMBER = r"-?(?:nan|inf|\d+\.\d+)"
 _ROW = re.compile(r"(\S+) +(\S+) +(\d+) +\d\S* .*")
 _BFGS_ROW = re.compile(rf" *(\d+) h?({_NUMBER}) *\t")
-_SUMMARY = re.compile(rf"average (multiclass log )?loss = (?:({_NUMBER})( h)?|(n\.a\.)|undefined.*)")
+_SUMMARY = re.compile(rf"average (multiclass log )?loss = (?:({_NUMBER})( h)?|n\.a\.|undefined.*)")
 _FAILURE = re.compile(rf"{FAILURE}(\w+): (.*)")
 
 
@@ -52,7 +52,7 @@ class VwReader(OutputReader):
                 yield Point(name, float(printed), step)
 
     def _read_summary(
-        self, log_loss: str | None, printed: str | None, held_out: str | None, unlabelled: str | None
+        self, log_loss: str | None, printed: str | None, held_out: str | None
     ) -> Iterator[Point]:
         if self._is_testing:
             if printed:
@@ -61,15 +61,9 @@ class VwReader(OutputReader):
                 self.warnings.append("No line of the test split has a label, so there is no test_loss.")
         elif log_loss:
             return
-        elif unlabelled:
-            self._fail(
-                "empty_data",
-                "No line that was trained on has a label. Vowpal Wabbit reads `LABEL | FEATURE:VALUE ...`, "
-                "with a space before the bar.",
-            )
         elif printed is None:
             self.warnings.append(
-                "No labelled line was held out, so there is no final loss. Try --holdout_off."
+                "Vowpal Wabbit gave no final loss. If no line with a label was held out, add --holdout_off."
             )
         else:
             # The program adds up the nodes' holdout losses.

@@ -117,18 +117,19 @@ _REFUSED = {
 # Only gradient descent and BFGS exchange anything between nodes, and only their weights. So a cluster takes
 # the options that keep no other state.
 _LINEAR = """
-    adaptive adax affix binary bit_precision classweight constant csoaa cubic dont_output_best_constant
+    adaptive adax affix binary bit_precision classweight constant cubic dont_output_best_constant
     example_queue_limit expectile_q experimental_full_name_interactions feature_limit hash hash_seed
-    holdout_off id ignore ignore_linear indexing initial_t initial_weight interactions invariant keep l1 l2
+    holdout_off id ignore ignore_linear initial_t initial_weight interactions invariant keep l1 l2
     learning_rate leave_duplicate_interactions link logistic_max logistic_min loss_function max_prediction
-    min_prediction multilabel_oaa named_labels ngram no_bias_regularization noconstant normalized oaa passes
-    permutations power_t probabilities progress quadratic quantile_tau random_seed redefine ring_size
-    save_resume scores sgd skips sort_features spelling strict_parse
+    min_prediction ngram no_bias_regularization noconstant normalized passes permutations power_t progress
+    quadratic quantile_tau random_seed redefine ring_size save_resume sgd skips sort_features spelling
+    strict_parse
 """
 _ALSO_AVERAGED = """
-    autolink bootstrap bs_type decay_learning_rate dropout early_terminate ect error holdout_period inpass
-    interact lrq lrqdropout lrqfa meanfield multitask nn normal_weights oaa_subsample predict_only_model
-    preserve_performance_counters random_weights truncated_normal_weights
+    autolink bootstrap bs_type csoaa decay_learning_rate dropout early_terminate ect error holdout_period
+    indexing inpass interact lrq lrqdropout lrqfa meanfield multilabel_oaa multitask named_labels nn
+    normal_weights oaa predict_only_model preserve_performance_counters probabilities random_weights scores
+    truncated_normal_weights
 """
 
 KINDS = {name: kind for kind, names in _ALLOWED.items() for name in names.split()}

@@ -6,25 +6,29 @@ from pathlib import Path
 
 from .options import Options
 
+_LABEL = re.compile(rb" *[^ |'][^ |]* ")
+
 
 @dataclass(frozen=True)
 class Screened:
     file: Path
+    has_labels: bool
     has_featureless_lines: bool
     """The program takes such a line for a label and a tag, often in silence."""
 
 
 def screen(data: Path, copy: Path) -> Screened:
     """The data is copied only if it has a tag to defuse."""
-    has_featureless_lines = has_commands = False
+    has_labels = has_featureless_lines = has_commands = False
     with data.open("rb") as lines:
         for line in lines:
+            has_labels = has_labels or bool(_LABEL.match(line))
             has_featureless_lines |= b"|" not in line
             has_commands |= b"save" in line and defused(line) != line
     if has_commands:
         with data.open("rb") as lines, copy.open("wb") as harmless:
             harmless.writelines(map(defused, lines))
-    return Screened(copy if has_commands else data, has_featureless_lines)
+    return Screened(copy if has_commands else data, has_labels, has_featureless_lines)
 
 
 def defused(line: bytes) -> bytes:

@@ -55,6 +55,11 @@ def main(task: Training) -> None:
         keeping = snapshots.kept(model, Path(task.checkpoint), int(options["passes"][0]))
     with keeping:
         suspects = [shard] if _run(task, learning, shard) else []
+    if not model.exists():
+        raise Failure(
+            "vw_error",
+            "Vowpal Wabbit saved no model, since no pass had a loss on held-out lines. Add --holdout_off.",
+        )
 
     if task.test and task.rank == 0:
         say(TESTING)
@@ -92,13 +97,20 @@ def _for_learning(task: Training, options: Options, inherited: Options) -> Optio
 def _run(task: Training, options: Options, data: _Data) -> bool:
     """Have all of `data` read, and return whether any of its lines may be malformed."""
     screened = lines.screen(data.file, Path(task.scratch, f"{data.split}.txt"))
+    if data.split == "train" and not screened.has_labels:
+        raise Failure(
+            "empty_data",
+            "No line to train on has a label. Vowpal Wabbit reads `LABEL | FEATURE:VALUE ...`, with a space "
+            "before the bar.",
+        )
     arguments = to_arguments(options | {"data": [str(screened.file)], "log_output": ["stdout"]})
     say(shlex.join(["vw", *arguments]))
     complaints, met_nan = 0, False
     # In a process of its own, since the library holds the interpreter's lock for as long as it trains.
     argv = [sys.executable, "-B", "-s", "-m", f"{__package__}.run"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, errors="replace") as vw:
-        assert vw.stdin and vw.stdout
+        assert vw.stdin is not None
+        assert vw.stdout is not None
         with vw.stdin:
             json.dump(arguments, vw.stdin)
         for logged in vw.stdout:
