@@ -6,6 +6,7 @@ from pathlib import Path
 from trainshed.services.backend import Backend
 from trainshed.services.workers import Profile
 from trainshed_worker.console import Console
+from trainshed_worker.hardware import GpuPool
 from trainshed_worker.sandbox import Sandbox
 
 
@@ -16,3 +17,4 @@ class Host:
     sandbox: Sandbox
     console: Console | None
     directory: Path
+    gpus: GpuPool

@@ -18,8 +18,8 @@ from trainshed.services.backend import Backend, connected
 from trainshed.services.workers import Profile
 from trainshed.settings import Settings, usable_cpus
 from trainshed.store.blobs import DirectoryStore
+from trainshed_worker import hardware, tasks
 from trainshed_worker import sandbox as sandboxes
-from trainshed_worker import tasks
 from trainshed_worker.console import Console
 from trainshed_worker.host import Host
 from trainshed_worker.sandbox import NoSandbox, Sandbox
@@ -42,19 +42,20 @@ def work(settings: Settings, cpus: float | None, console: Console) -> None:
         ) as directory,
     ):
         sandbox = sandboxes.best_available(settings, _private_directories(backend), directory)
-        profile = _profile(id, backend, sandbox, cpus or usable_cpus())
-        worker = Worker(
-            Host(backend, profile, sandbox, console if settings.console_logs else None, directory)
-        )
+        gpus = hardware.find_gpus(settings)
+        millicpus = round((cpus or usable_cpus()) * 1000)
+        capacity = Resources(millicpus, hardware.memory_mb(settings), len(gpus), service_slots=1)
+        profile = _profile(id, backend, sandbox, capacity)
+        echo = console if settings.console_logs else None
+        worker = Worker(Host(backend, profile, sandbox, echo, directory, hardware.GpuPool(gpus)))
         _drain_on_signal(worker)
         deaf = threading.Event()
         threading.Thread(
             target=_consume, args=(settings, id, worker, deaf), name="celery", daemon=True
         ).start()
         workers.join(backend, profile)
-        log.info(
-            "%s offers %g CPUs, with isolation: %s", id, profile.capacity.millicpus / 1000, profile.isolation
-        )
+        offer = capacity._replace(service_slots=0).describe()
+        log.info("%s offers %s, with isolation: %s", id, offer, profile.isolation)
         worker.keep_leases()
     if deaf.is_set():
         raise TrainshedError("The worker stopped because its Celery consumer did. The cause is above.")
@@ -87,7 +88,7 @@ def _private_directories(backend: Backend) -> list[Path]:
     return [backend.settings.data_dir, backend.settings.cache_dir, *blobs]
 
 
-def _profile(id: str, backend: Backend, sandbox: Sandbox, cpus: float) -> Profile:
+def _profile(id: str, backend: Backend, sandbox: Sandbox, capacity: Resources) -> Profile:
     settings = backend.settings
     abilities = {Ability.NETWORK} if settings.job_network else set()
     if settings.allow_unsandboxed or not isinstance(sandbox, NoSandbox):
@@ -95,7 +96,6 @@ def _profile(id: str, backend: Backend, sandbox: Sandbox, cpus: float) -> Profil
     if caffe.can_provide(settings):
         abilities.add(Ability.CAFFE)
     abilities.update(each for each in (Ability.VW, Ability.LDA) if pinned.can_provide(settings, each))
-    capacity = Resources(millicpus=round(cpus * 1000), service_slots=1)
     address = str(settings.worker_address or backend.database.local_address())
     return Profile(
         id, socket.gethostname(), os.getpid(), address, sandbox.isolation, capacity, frozenset(abilities)

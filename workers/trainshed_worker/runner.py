@@ -1,11 +1,10 @@
 """One rank from start to finish: claim, stage, run, collect, finish."""
 
-import errno
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from trainshed.domain.errors import JobFailure, TrainshedError
+from trainshed.domain.errors import TrainshedError
 from trainshed.domain.states import Outcome, Reason
 from trainshed.runtimes.cache import remove_tree
 from trainshed.services import assignments, attempts, leases
@@ -13,7 +12,7 @@ from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
 from trainshed.services.leases import Superseded
 from trainshed.trainers.protocol import Plan
-from trainshed_worker import checkpoints, collection, job_files, reporting, staging, transfer
+from trainshed_worker import checkpoints, collection, disks, job_files, reporting, staging, transfer, verdicts
 from trainshed_worker.context import RankContext
 from trainshed_worker.control import Control, Repeater, Stopped
 from trainshed_worker.gangs import Seat
@@ -45,8 +44,9 @@ def run_rank(host: Host, control: Control) -> None:
             cleanup.callback(reporter.close)
             seat = Seat(backend, control, assignment.nodes, host.profile.address)
             cleanup.callback(seat.close)
+            gpus = cleanup.enter_context(host.gpus.lend(assignment.resources.gpus, control.check))
             context = RankContext(
-                backend, host.sandbox, control, assignment, workspace, reporter, seat, cleanup
+                backend, host.sandbox, control, assignment, workspace, reporter, seat, gpus, cleanup
             )
             _Run(context, ending).carry_out()
         control.persist(lambda: attempts.finish(backend, claim, ending))
@@ -121,15 +121,16 @@ class _Run:
                 for stream, tee in reporter.tees.items():
                     masked[stream].flush()
                     tee.end_line()
-                self._ending.exit_code, self._checkpoint_is_whole = ended.code, not ended.killed
+                self._ending.exit_code, excerpt = ended.code, reporter.excerpt()
+                if failure := verdicts.of_resources(command, ended, excerpt):
+                    raise failure
+                self._checkpoint_is_whole = not ended.killed
                 if plan.reader.failure is not None:
                     raise plan.reader.failure
                 if ended.stopped:
                     self._control.check()
-                if ended.code:
-                    raise JobFailure(
-                        "program_failed", f"{step.argv[0]} {ended.describe()}.\n{reporter.excerpt()}"
-                    )
+                if failure := verdicts.of_status(command, ended, excerpt):
+                    raise failure
 
     def _collect(self, staged: Staged) -> None:
         ending, workspace = self._ending, self._context.workspace
@@ -182,10 +183,10 @@ def _blamed_on(ending: Ending) -> Iterator[None]:
 def _explain(error: Exception) -> tuple[Outcome, Reason]:
     if isinstance(error, Stopped):
         return Outcome.INTERRUPTED, error.reason
+    if isinstance(error, OSError) and error.errno in disks.ERRORS:
+        error = disks.failure()
     if isinstance(error, TrainshedError):
         code, message = error.code, error.message
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        code, message = "disk_full", "The worker's disk is full."
     else:
         log.error("A job failed on a fault of the worker's", exc_info=error)
         code, message = "worker_error", f"The worker failed with {type(error).__name__}: {error}"

@@ -35,6 +35,15 @@ def commands(context: RankContext, plan: Plan) -> list[Command]:
     readable = [workspace.inputs, *runtime.readable, *plan.readable, *environment.certificate_paths(basics)]
     env = {**basics, **runtime.env, **plan.env, **context.assignment.secrets}
     return [
-        Command(step.argv, workspace.paths().code, env, workspace.tmp, [workspace.job], readable)
+        Command(
+            step.argv,
+            workspace.paths().code,
+            env,
+            workspace.tmp,
+            [workspace.job],
+            readable,
+            gpus=context.gpus,
+            memory_mb=context.assignment.resources.memory_mb,
+        )
         for step in plan.steps
     ]
