@@ -73,10 +73,10 @@ def read_entries(
             inner_name = name.rpartition(".")[0] if extension in _ARCHIVE_EXTENSIONS else name
             yield from _read_decompressed(stream, name, inner_name, intake)
     else:
-        with zips.open_zip(file, datafile, intake) as opened:
-            if extension or not zips.is_one_document(opened):
-                yield from zips.read_zip(opened, datafile, intake)
-                return
+        opened = zips.open_zip(file, datafile, intake)
+        if extension or not zips.is_one_document(opened, datafile):
+            yield from zips.read_zip(opened, datafile, intake)
+            return
         intake.warnings.add(
             "Kept as one file, because it looks like an .npz, .pt or similar; to unpack it, name it NAME.zip",
             datafile,
