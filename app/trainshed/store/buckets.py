@@ -1,0 +1,91 @@
+"""Reads the team's own buckets, with the service's S3 endpoint and keys."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, PartialCredentialsError
+
+from trainshed.domain.errors import JobFailure, Unavailable
+from trainshed.store.blobs.protocol import READ_BYTES
+
+_GONE_OR_CHANGED = ("NoSuchKey", "PreconditionFailed", "InvalidRange")
+_PASSING = ("RequestTimeout", "SlowDown", "TooManyRequests")
+
+
+class StoredObject(NamedTuple):
+    key: str
+    etag: str
+    size: int
+
+
+class ObjectChanged(Exception):
+    """It is gone, or has another ETag."""
+
+
+class Bucket:
+    """An outage raises Unavailable, and a refusal that waiting will not cure raises JobFailure."""
+
+    def __init__(self, name: str) -> None:
+        import boto3  # it costs time and memory that a worker without S3 need not spend
+        from botocore.config import Config
+
+        self.name = name
+        config = Config(
+            s3={"addressing_style": "path"},
+            connect_timeout=5,
+            retries={"mode": "standard"},
+            max_pool_connections=64,
+        )
+        with self._errors(""):
+            self._client = boto3.Session().client("s3", config=config)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def page(self, prefix: str, token: str | None = None) -> tuple[list[StoredObject], str | None]:
+        """Up to 1,000 objects, and the token for the next page if there is one."""
+        continuation: dict[str, Any] = {"ContinuationToken": token} if token else {}
+        with self._errors(prefix):
+            found = self._client.list_objects_v2(Bucket=self.name, Prefix=prefix, **continuation)
+        objects = [
+            StoredObject(each["Key"], each["ETag"], each["Size"]) for each in found.get("Contents", [])
+        ]
+        return objects, found.get("NextContinuationToken") or None
+
+    def read(self, stored: StoredObject, start: int, stop: int) -> Generator[bytes]:
+        with self._errors(stored.key):
+            found = self._client.get_object(
+                Bucket=self.name, Key=stored.key, IfMatch=stored.etag, Range=f"bytes={start}-{stop - 1}"
+            )
+            with closing(found["Body"]) as body:
+                # Not every S3-compatible server heeds If-Match.
+                if (found["ETag"].strip('"'), found["ContentLength"]) != (
+                    stored.etag.strip('"'),
+                    stop - start,
+                ):
+                    raise ObjectChanged
+                yield from body.iter_chunks(READ_BYTES)
+
+    @contextmanager
+    def _errors(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            code = error.response.get("Error", {}).get("Code")
+            if code in _GONE_OR_CHANGED and error.operation_name == "GetObject":
+                raise ObjectChanged from error
+            if code in _PASSING or error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+                raise Unavailable(f"S3 answered {code} to {error.operation_name}.") from error
+            raise self._unreachable(key, f"S3 answered {code}") from error
+        except (NoCredentialsError, PartialCredentialsError) as error:
+            raise self._unreachable(key, "the worker has no AWS keys") from error
+        except BotoCoreError as error:
+            raise Unavailable(f"S3 cannot be used ({type(error).__name__}).") from error
+
+    def _unreachable(self, key: str, cause: str) -> JobFailure:
+        url = f"s3://{self.name}/{key}"
+        return JobFailure(
+            "data_unreachable",
+            f"{url!r} cannot be read: {cause}. Check the URL, and that the workers may list and get it.",
+        )
