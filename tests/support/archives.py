@@ -1,5 +1,6 @@
 """Builds datafiles for tests, as bytes, and prepares datasets from them."""
 
+import hashlib
 import io
 import stat
 import tarfile
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from trainshed.domain.datasets import DatasetFormat, DatasetSummary
+from trainshed.domain.datasets import DatasetFormat, DatasetSummary, ImageOptions
 from trainshed.domain.errors import JobFailure
 from trainshed_worker.archives import Limits
 from trainshed_worker.preparation.prepare import prepare
@@ -77,15 +78,29 @@ class Prepared:
         return files_in_tar(self.tars[split])
 
 
-def request_in(folder, format, splits, *, test_fraction=None, seed=0, limits=ROOMY):
+def request_in(
+    folder, format, splits, *, test_fraction=None, seed=0, limits=ROOMY, max_pixels=10**6, **images
+):
     """`splits` maps each split to its datafiles' bytes by name."""
     sources = {}
     for split, datafiles in splits.items():
-        sources[split] = [Source(folder / f"{split}-{place}", name) for place, name in enumerate(datafiles)]
+        sources[split] = [
+            Source(folder / hashlib.sha256(data).hexdigest(), name) for name, data in datafiles.items()
+        ]
         for source in sources[split]:
             source.path.write_bytes(datafiles[source.name])
     scratch, destination = folder / "scratch", folder / "prepared"
-    return Request(DatasetFormat(format), sources, test_fraction, seed, limits, scratch, destination)
+    return Request(
+        DatasetFormat(format),
+        sources,
+        test_fraction,
+        seed,
+        limits,
+        scratch,
+        destination,
+        ImageOptions(**images),
+        max_pixels,
+    )
 
 
 def prepared(format, train, *, test=None, **options):

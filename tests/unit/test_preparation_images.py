@@ -27,7 +27,9 @@ def refusal_of(files, **options):
 def test_a_folder_is_a_label_and_the_bytes_are_kept():
     dataset = from_files(PETS)
     assert dataset.files() == PETS
-    assert dataset.summary == DatasetSummary({"train": 5}, ["cat", "dog"], [], ImageShape(8, 8, color=False))
+    assert dataset.summary == DatasetSummary(
+        {"train": 5}, ["cat", "dog"], [], ImageShape(8, 8, color=False), {"train": {"cat": 3, "dog": 2}}
+    )
 
 
 @pytest.mark.parametrize("pack", [tar_of, zip_of])
@@ -89,26 +91,87 @@ def test_a_lone_label_folder_is_no_wrapper():
 
 
 def test_labels_are_numbered_once_over_all_splits():
-    summary = from_files(PETS, test={"test.zip": zip_of(labelled_images(dog=1, ant=1))}).summary
+    summary = from_files(
+        PETS, test={"test.zip": zip_of({"dog/0.png": image(8), "ant/0.png": image(9)})}
+    ).summary
     assert summary.labels == ["ant", "cat", "dog"]
+    assert summary.label_counts == {
+        "train": {"ant": 0, "cat": 3, "dog": 2},
+        "test": {"ant": 1, "cat": 0, "dog": 1},
+    }
     assert summary.warnings == ["Labels with no image in a split: 'ant' in 'train', 'cat' in 'test'."]
 
 
+OTHER_PETS = {"cat/0.png": image(100), "dog/0.png": image(101)}
+BOTH = under("train/", PETS) | under("test/", OTHER_PETS)
+
+
 @pytest.mark.parametrize(
-    "files",
+    "datafiles",
     [
-        under("train/", PETS) | under("test/", PETS),
-        under("pets/Training/", PETS) | under("pets/val/", PETS),
-        under("train/", PETS) | {"test/1.png": image()},
-        labelled_images(train=2, test=1),
-        labelled_images(train=2),
+        {"all.zip": zip_of(BOTH)},
+        {"all.tar": tar_of(under("./pets/", BOTH))},
+        {"all.tar": tar_of(under("Training/", PETS) | under("TEST/", OTHER_PETS))},
+        {"all.tar": tar_of(under("train/images/", PETS) | under("test/test/", OTHER_PETS))},
+        {"test.zip": zip_of(under("test/", OTHER_PETS)), "rest.zip": zip_of(PETS)},
     ],
-    ids=["labelled", "wrapped", "unlabelled test", "flat", "flat and alone"],
+    ids=["plain", "wrapped", "spelled otherwise", "nested", "two datafiles"],
 )
-def test_folders_of_splits_are_never_read_as_labels(files):
-    failure = refusal_of(files)
-    assert failure.code == "several_splits"
-    assert "one datafile a split" in failure.message
+def test_top_folders_give_the_same_splits_as_separate_datafiles(datafiles):
+    assert prepared("images", datafiles) == from_files(PETS, test={"t.zip": zip_of(OTHER_PETS)})
+
+
+def test_one_archive_may_be_named_under_each_of_its_splits():
+    datafile = {"all.zip": zip_of(BOTH)}
+    assert prepared("images", datafile, test=datafile) == prepared("images", datafile)
+
+
+@pytest.mark.parametrize(
+    ("folder", "split"), [("val", "val"), ("valid", "val"), ("Validation", "validation")]
+)
+def test_a_validation_folder_leaves_train_to_be_carved(folder, split):
+    dataset = from_files(under("train/", PETS) | under(f"{folder}/", OTHER_PETS), test_fraction=0.4)
+    assert dataset.summary.counts == {"train": 3, "test": 2, split: 2}
+    assert dataset.files(split) == OTHER_PETS
+
+
+def test_a_lone_split_folder_goes_where_the_request_says_with_a_warning():
+    dataset = from_files(PETS, test={"val.zip": zip_of(under("val/", OTHER_PETS))})
+    assert dataset.files("test") == OTHER_PETS
+    [warning] = dataset.summary.warnings
+    assert warning.endswith("'val' as 'test'.")
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "code"),
+    [
+        (BOTH, {"test_fraction": 0.5}, "cannot_split"),
+        (under("val/", PETS) | under("dev/", OTHER_PETS), {"test_fraction": 0.5}, "cannot_split"),
+        (BOTH, {"test": {"more.zip": zip_of(OTHER_PETS)}}, "several_splits"),
+        (under("train/", PETS) | {"test/1.png": image()}, {}, "bad_layout"),
+        (PETS | under("test/", OTHER_PETS), {}, "bad_layout"),
+        (labelled_images(train=2, test=1), {}, "several_splits"),
+        (labelled_images(train=2), {}, "several_splits"),
+    ],
+    ids=[
+        "carved too",
+        "no train",
+        "test twice",
+        "unlabelled test",
+        "beside labels",
+        "flat",
+        "flat and alone",
+    ],
+)
+def test_splits_that_could_be_read_in_two_ways_are_refused(files, options, code):
+    assert refusal_of(files, **options).code == code
+
+
+def test_the_same_image_in_two_splits_is_warned_of_whatever_its_name():
+    dataset = from_files(PETS, test={"t.zip": zip_of(OTHER_PETS | {"dog/copy.png": PETS["dog/1.png"]})})
+    assert dataset.summary.warnings == [
+        "The same image is in two splits: 'train/dog/1.png' is 'test/dog/copy.png'."
+    ]
 
 
 def test_a_train_among_other_vehicles_is_a_label_with_a_warning():
@@ -141,11 +204,15 @@ def test_broken_images_fail_the_dataset_by_name():
     assert failure.code == "broken_image"
     assert all(name in failure.message for name in broken)
 
+    skipped = from_files(PETS | broken, skip_broken=True)
+    assert skipped.tars == from_files(PETS).tars
+    assert all(name in skipped.summary.warnings[0] for name in broken)
 
-@pytest.mark.parametrize("side", [9_000, 60_000])
+
+@pytest.mark.parametrize("side", [1_001, 60_000])
 def test_an_image_past_the_pixel_limit_is_refused_by_its_header(side):
     failure = refusal_of({"cat/huge.pgm": f"P5 {side} {side} 255 ".encode()})
-    assert "'cat/huge.pgm' in 'pets.tar' (it has over 80,000,000 pixels)" in failure.message
+    assert "'cat/huge.pgm' in 'pets.tar' (it has over 1,000,000 pixels, " in failure.message
 
 
 def turned_photo():
@@ -161,10 +228,9 @@ def turned_photo():
         (image(size=(6, 4), mode="P"), ImageShape(6, 4, color=False)),
         (image(size=(6, 4), mode="RGBA"), ImageShape(6, 4, color=True)),
         (image(size=(6, 4), mode="CMYK", format="JPEG"), ImageShape(6, 4, color=True)),
-        (image(size=(6, 5)), ImageShape(None, None, color=False)),
         (turned_photo(), ImageShape(6, 4, color=False)),
     ],
-    ids=["alpha", "grey palette", "color", "cmyk", "mixed sizes", "exif rotation"],
+    ids=["alpha", "grey palette", "color", "cmyk", "exif rotation"],
 )
 def test_the_shape_covers_the_images_of_every_split(other, shape):
     dataset = from_files({"cat/1.png": image(size=(6, 4))}, test={"t.tar": tar_of({"cat/2": other})})

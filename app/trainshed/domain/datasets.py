@@ -21,6 +21,7 @@ from trainshed.domain.fields import Strict
 TRAIN_SPLIT = "train"
 TEST_SPLITS = ("test", "validation", "val")
 LINES_FILE = "data.txt"
+TAR_SUFFIX, LISTING_SUFFIX = ".tar", ".listing"
 MAX_IMAGE_SIDE = 8192
 
 
@@ -46,6 +47,10 @@ class ImageOptions(Strict):
         if (self.width is None) != (self.height is None):
             raise ValueError("give both width and height, or neither")
         return self
+
+    @property
+    def converts(self) -> bool:
+        return self.width is not None or self.color is not None
 
 
 @dataclass(frozen=True)

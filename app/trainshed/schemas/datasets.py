@@ -1,36 +1,90 @@
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from trainshed.domain.datasets import TRAIN_SPLIT, DatasetFormat
-from trainshed.domain.fields import Id, Name, Strict
+from trainshed.domain.datasets import TRAIN_SPLIT, DatasetFormat, ImageOptions
+from trainshed.domain.fields import Id, Name, Storable, Strict
+from trainshed.domain.locations import parse_location
 from trainshed.domain.splitting import CARVED_SPLIT
 from trainshed.domain.states import Reason
-from trainshed.schemas.common import Progress, Readiness, Resource, Visibility
+from trainshed.schemas.common import Document, Progress, Readiness, Resource, Visibility
 
 SplitName = Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=60)]
 
 
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+def _is_a_location(url: str) -> str:
+    parse_location(url)
+    return url
+
+
+DataUrl = Annotated[str, Field(max_length=4096), Storable, AfterValidator(_is_a_location)]
+
+
 class Split(Strict):
-    datafile_ids: list[Id] = Field(min_length=1, max_length=1000)
+    """Either datafiles, or the URL of data that is already somewhere."""
+
+    datafile_ids: list[Id] | None = Field(default=None, min_length=1, max_length=1000, exclude_if=_is_none)
+    url: DataUrl | None = Field(default=None, exclude_if=_is_none)
+    """`s3://BUCKET/PREFIX` or `file:///PATH`, under one of the operator's TRAINSHED_DATA_ROOTS."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.datafile_ids is None) == (self.url is None):
+            raise ValueError("give either datafile_ids or url")
+        return self
 
 
 class DatasetRequest(Strict):
     name: Name | None = None
     format: DatasetFormat
     splits: dict[SplitName, Split] = Field(min_length=1, max_length=32)
+    """An image archive with the top folders `train/`, `val/` and `test/` gives those splits."""
     test_fraction: float | None = Field(default=None, gt=0, lt=1)
     """The share of `train` that becomes the split `test`."""
     seed: int = Field(default=0, ge=0, lt=2**63)
+    images: ImageOptions | None = None
     visibility: Visibility | None = None
+
+    @field_validator("splits")
+    @classmethod
+    def _copies_no_path(cls, splits: dict[str, Split], info: ValidationInfo) -> dict[str, Split]:
+        for name, split in splits.items():
+            is_path = split.url is not None and parse_location(split.url).bucket is None
+            if is_path and info.data.get("format", DatasetFormat.FILES) is not DatasetFormat.FILES:
+                raise ValueError(
+                    f"`{name}` is a path, which is never copied, and `{info.data['format']}` is prepared "
+                    "as a copy. Use the format `files`, or upload the data"
+                )
+        return splits
+
+    @field_validator("images")
+    @classmethod
+    def _has_images(cls, images: ImageOptions | None, info: ValidationInfo) -> ImageOptions | None:
+        if images is not None and info.data.get("format", DatasetFormat.IMAGES) is not DatasetFormat.IMAGES:
+            raise ValueError("is only for the format `images`")
+        return images
 
     @field_validator("test_fraction")
     @classmethod
     def _can_carve(cls, fraction: float | None, info: ValidationInfo) -> float | None:
         splits = info.data.get("splits")
-        if fraction is not None and splits and (TRAIN_SPLIT not in splits or CARVED_SPLIT in splits):
+        if fraction is None or not splits:
+            return fraction
+        if TRAIN_SPLIT not in splits or CARVED_SPLIT in splits:
             raise ValueError("carves `test` out of `train`, so `splits` must have `train` and no `test`")
+        if splits[TRAIN_SPLIT].url and info.data.get("format") is DatasetFormat.FILES:
+            raise ValueError("cannot carve files that stay in place. Give `test` a URL of its own")
         return fraction
+
+
+class ImageShape(Document):
+    width: int
+    height: int
+    color: bool
 
 
 class Dataset(Resource):
@@ -39,6 +93,7 @@ class Dataset(Resource):
     splits: dict[str, Split]
     test_fraction: float | None
     seed: int
+    images: ImageOptions | None
     state: Readiness
     reason: Reason | None
     progress: Progress | None
@@ -46,4 +101,8 @@ class Dataset(Resource):
     """Sorted by name. A label's number is its place here, in every split."""
     counts: dict[str, int]
     """Files, images or lines, by split."""
+    label_counts: dict[str, dict[str, int]]
+    """Images by split, then by label."""
+    image_shape: ImageShape | None
+    """What Caffe reads images at: what `images` asks for, or else what suits those that were found."""
     warnings: list[str]

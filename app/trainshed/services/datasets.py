@@ -1,17 +1,25 @@
-"""Datasets, each prepared from datafiles by a job of its own."""
+"""Datasets, each prepared from datafiles or URLs by a job of its own."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from trainshed.domain.datasets import DatasetFacts, DatasetFormat, DatasetSummary
+from trainshed.domain.datasets import (
+    LISTING_SUFFIX,
+    TAR_SUFFIX,
+    DatasetFacts,
+    DatasetFormat,
+    DatasetSummary,
+    ImageOptions,
+)
+from trainshed.domain.errors import InvalidInput, JobFailure
 from trainshed.domain.ids import new_id
 from trainshed.domain.splitting import splits_after_carving
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
-from trainshed.services import access, artifacts, jobs, pages, scheduling, transitions, uses
+from trainshed.services import access, artifacts, data_roots, jobs, pages, scheduling, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
@@ -35,8 +43,11 @@ class Preparation:
 
     format: DatasetFormat
     splits: Mapping[str, Sequence[NamedBlob]]
+    urls: Mapping[str, str]
+    """The other splits."""
     test_fraction: float | None
     seed: int
+    images: ImageOptions
 
 
 @dataclass(frozen=True)
@@ -44,14 +55,19 @@ class Contents:
     """What a worker needs to give a ready dataset to a job."""
 
     tars: Mapping[str, Blob]
+    urls: Mapping[str, str]
+    """The splits that stay in place."""
+    listings: Mapping[str, Blob]
+    """What pins those of them that are S3 prefixes."""
 
 
 def create(backend: Backend, once: Once, request: DatasetRequest) -> Dataset:
     def insert_rows(tx: Transaction) -> Dataset:
+        _require_permitted_urls(backend, request)
         datafiles = [
             access.usable(tx, once.caller, DatafileRow, id, f"splits.{name}.datafile_ids.{index}")
             for name, split in request.splits.items()
-            for index, id in enumerate(split.datafile_ids)
+            for index, id in enumerate(split.datafile_ids or ())
         ]
         row = DatasetRow(
             id=new_id("ds"),
@@ -66,6 +82,15 @@ def create(backend: Backend, once: Once, request: DatasetRequest) -> Dataset:
     dataset = once.create(backend, request, Dataset, insert_rows)
     scheduling.place_waiting_jobs(backend)
     return dataset
+
+
+def _require_permitted_urls(backend: Backend, request: DatasetRequest) -> None:
+    for name, split in request.splits.items():
+        try:
+            if split.url is not None:
+                data_roots.admit(backend.settings, split.url)
+        except JobFailure as refusal:
+            raise InvalidInput(f"splits.{name}.url", refusal.message) from None
 
 
 def get(backend: Backend, caller: Caller, id: str) -> Dataset:
@@ -87,19 +112,33 @@ def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -
 
 def preparation(tx: Transaction, row: DatasetRow) -> Preparation:
     by_id = {file.id: named_blob(file) for file in uses.used_by(tx, row, DatafileRow)}
-    splits = {name: [by_id[id] for id in split["datafile_ids"]] for name, split in row.splits.items()}
-    return Preparation(row.format, splits, row.test_fraction, row.seed)
+    splits = {
+        name: [by_id[id] for id in split["datafile_ids"]]
+        for name, split in row.splits.items()
+        if "datafile_ids" in split
+    }
+    images = ImageOptions.model_validate(row.images or {})
+    return Preparation(row.format, splits, _urls(row), row.test_fraction, row.seed, images)
 
 
 def contents(tx: Transaction, row: DatasetRow) -> Contents:
-    tars = artifacts.contents(tx, row.id, Folder.MODEL)
-    return Contents({name.removesuffix(".tar"): blob for name, blob in tars.items()})
+    stored = artifacts.contents(tx, row.id, Folder.MODEL)
+    tars, listings = (
+        {name.removesuffix(suffix): blob for name, blob in stored.items() if name.endswith(suffix)}
+        for suffix in (TAR_SUFFIX, LISTING_SUFFIX)
+    )
+    return Contents(tars, _urls(row) if row.format is DatasetFormat.FILES else {}, listings)
 
 
 def facts(row: DatasetRow) -> DatasetFacts:
-    splits = splits_after_carving(row.splits, row.test_fraction)
-    summary = _SUMMARY.validate_python(row.result) if row.state is JobState.SUCCEEDED else None
-    return DatasetFacts(row.format, splits, summary)
+    if row.state is not JobState.SUCCEEDED:
+        return DatasetFacts(row.format, splits_after_carving(row.splits, row.test_fraction))
+    summary = _SUMMARY.validate_python(row.result)
+    return DatasetFacts(row.format, list(summary.counts), summary)
+
+
+def _urls(row: DatasetRow) -> dict[str, str]:
+    return {name: split["url"] for name, split in row.splits.items() if "url" in split}
 
 
 def _document(row: DatasetRow) -> Dataset:
@@ -109,5 +148,7 @@ def _document(row: DatasetRow) -> Dataset:
         state=_READINESS.get(row.state, Readiness.PENDING),
         labels=summary.labels,
         counts=summary.counts,
+        label_counts=summary.label_counts,
+        image_shape=summary.image_shape,
         warnings=summary.warnings,
     )

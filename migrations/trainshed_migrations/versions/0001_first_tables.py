@@ -308,6 +308,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("format", sa.String(32), nullable=False),
         sa.Column("splits", sa.JSON(), nullable=False),
+        sa.Column("images", sa.JSON(), nullable=True),
         sa.Column("test_fraction", sa.Double(), nullable=True),
         sa.Column("seed", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["id"], ["jobs.id"], name="datasets_id_fkey", ondelete="CASCADE"),

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from PIL import Image
 from pydantic import TypeAdapter
 
 from trainshed.domain.datasets import DatasetSummary
@@ -19,6 +20,7 @@ def say(line: str) -> None:
 
 def main(request_file: Path) -> int:
     request = TypeAdapter(Request).validate_json(request_file.read_bytes())
+    Image.MAX_IMAGE_PIXELS = request.max_image_pixels  # or Pillow's own limit would override a higher one
     try:
         summary = prepare(request, say)
     except JobFailure as failure:

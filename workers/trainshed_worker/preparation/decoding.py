@@ -2,20 +2,20 @@
 
 import io
 import warnings
-from collections.abc import Iterable
+from typing import NamedTuple
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
-from trainshed.domain.datasets import ImageShape
+from trainshed.domain.datasets import ImageOptions, ImageShape
 from trainshed_worker.archives.messages import quoted
 
 MAX_IMAGE_BYTES = 128 * 1024**2
-MAX_PIXELS = 80_000_000
 
 # Pillow reads many more, but runs Ghostscript for one of them.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 FORMAT_NAMES = "JPEG, PNG, BMP, GIF, TIFF, WebP or PNM"
-_TURNED_SIDEWAYS = (5, 6, 7, 8)
+_TURNED_OR_MIRRORED = range(2, 9)
+_TURNED_SIDEWAYS = range(5, 9)
 
 
 class BrokenImage(Exception):
@@ -26,38 +26,59 @@ class NoImage(BrokenImage):
     """It does not even start like an image."""
 
 
-def shape_of(data: bytes) -> ImageShape:
-    """The size as a viewer or OpenCV shows it, after any EXIF rotation."""
+class Decoded(NamedTuple):
+    shape: ImageShape
+    """As a viewer or OpenCV shows it, after any EXIF rotation."""
+    png: bytes | None = None
+    """What replaces an image that was not as the options ask."""
+
+
+def decode(data: bytes, options: ImageOptions, max_pixels: int) -> Decoded:
     # Pillow warns of odd metadata, which harms no training, and of sizes that are refused here anyway.
-    with warnings.catch_warnings(action="ignore"), _open(data) as image:
+    with warnings.catch_warnings(action="ignore"), _open(data, max_pixels) as image:
         if len(data) > MAX_IMAGE_BYTES:
             raise BrokenImage(f"it is over {MAX_IMAGE_BYTES:,} bytes")
-        if image.width * image.height > MAX_PIXELS:
-            raise BrokenImage(f"it has over {MAX_PIXELS:,} pixels")
+        if image.width * image.height > max_pixels:
+            raise _too_many_pixels(max_pixels)
         try:
             image.load()
-            sideways = image.getexif().get(ExifTags.Base.Orientation) in _TURNED_SIDEWAYS
+            return _conform(image, options)
         except Exception as error:  # Pillow's decoders raise all kinds
             raise BrokenImage(quoted(str(error))[1:-1]) from error
-        width, height = reversed(image.size) if sideways else image.size
-        return ImageShape(width, height, _has_color(image))
 
 
-def common_shape(shapes: Iterable[ImageShape]) -> ImageShape:
-    first, *others = shapes
-    color = first.color or any(other.color for other in others)
-    if all((other.width, other.height) == (first.width, first.height) for other in others):
-        return ImageShape(first.width, first.height, color)
-    return ImageShape(None, None, color)
-
-
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes, max_pixels: int) -> Image.Image:
     try:
         return Image.open(io.BytesIO(data), formats=_FORMATS)
     except Image.DecompressionBombError:
-        raise BrokenImage(f"it has over {MAX_PIXELS:,} pixels") from None
+        raise _too_many_pixels(max_pixels) from None
     except Exception as error:
         raise NoImage(f"it is no {FORMAT_NAMES}" if data else "it is empty") from error
+
+
+def _too_many_pixels(limit: int) -> BrokenImage:
+    return BrokenImage(f"it has over {limit:,} pixels, the limit of TRAINSHED_MAX_IMAGE_PIXELS")
+
+
+def _conform(image: Image.Image, options: ImageOptions) -> Decoded:
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    width, height = reversed(image.size) if orientation in _TURNED_SIDEWAYS else image.size
+    color = _has_color(image) if options.color is None else options.color
+    shape = ImageShape(options.width or width, options.height or height, color)
+    size, mode = (shape.width, shape.height), "RGB" if color else "L"
+    is_plain = image.format in ("JPEG", "PNG") and orientation not in _TURNED_OR_MIRRORED
+    if not options.converts or (is_plain and (image.size, image.mode) == (size, mode)):
+        return Decoded(shape)
+
+    depth = _bits_a_pixel(image)
+    ImageOps.exif_transpose(image, in_place=True)
+    if depth > 8:  # `convert` alone would clip
+        image = image.convert("I").point(lambda value: value * 255 / (2**depth - 1) + 0.5)
+    result = _stretched(image.convert(mode), size)
+    result.info = {}  # or the old image's transparent colour and colour profile would be saved with it
+    png = io.BytesIO()
+    result.save(png, "PNG", compress_level=1)
+    return Decoded(shape, png.getvalue())
 
 
 def _has_color(image: Image.Image) -> bool:
@@ -65,3 +86,18 @@ def _has_color(image: Image.Image) -> bool:
         palette = image.getpalette() or []
         return not palette[0::3] == palette[1::3] == palette[2::3]
     return Image.getmodebase(image.mode) != "L"
+
+
+def _bits_a_pixel(image: Image.Image) -> int:
+    """Pillow brings colour down to 8 bits and a deep PNM up to 16, but leaves a 12-bit TIFF as it is."""
+    # In the other formats, mode I stands for 16 unsigned bits.
+    if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
+        raise ValueError("its pixels are floating-point, signed or 32-bit, so nothing says which is white")
+    if not image.mode.startswith("I"):
+        return 8
+    return 12 if image.getexif().get(ExifTags.Base.BitsPerSample) in (12, (12,)) else 16
+
+
+def _stretched(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """`resize` would also smooth, and then differ from what OpenCV makes of a prediction's input."""
+    return image.transform(size, Image.Transform.EXTENT, (0, 0, *image.size), Image.Resampling.BILINEAR)

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from trainshed.domain.errors import JobFailure
 from trainshed_worker.archives import Entry
 from trainshed_worker.archives.messages import quoted
-from trainshed_worker.preparation.split import Split, SplitSpotter
+from trainshed_worker.preparation.split import Part, Split, SplitSpotter
 from trainshed_worker.preparation.staging import chunks_of
 
 # Files that are of no use without their neighbours.
@@ -29,7 +29,7 @@ class FilesSplit(Split):
                 self.stage.add(entry.path, entry.place, chunks_of(entry.content), executable=entry.executable)
                 self.count += 1
 
-    def check_carving(self) -> None:
+    def check_carving(self, part: Part) -> None:
         by_extension: dict[str, str] = {}
         splits = SplitSpotter()
         for file in self.stage.files():

@@ -58,8 +58,8 @@ class LinesSplit(Split):
             if isinstance(text.newlines, tuple) and "\r" in text.newlines:
                 self.warnings.add("A lone carriage return was read as the end of a line", place)
 
-    def members(self, wanted: Iterator[bool]) -> Iterator[Member]:
-        lines = chain.from_iterable(map(self.stage.lines, self.stage.files()))
+    def members(self, wanted: Iterator[bool], folder: str = "") -> Iterator[Member]:
+        lines = chain.from_iterable(map(self.stage.lines, self.stage.files(folder)))
         yield Member(LINES_FILE, compress(lines, wanted))
 
 

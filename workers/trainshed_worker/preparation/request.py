@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainshed.domain.datasets import DatasetFormat
+from trainshed.domain.datasets import DatasetFormat, DatasetSummary, ImageOptions
 from trainshed.domain.errors import JobFailure
 from trainshed.trainers.protocol import OutputReader, Point, Progress
 from trainshed_worker.archives import Limits
@@ -34,6 +34,10 @@ class Request:
     limits: Limits
     scratch: Path
     destination: Path
+    images: ImageOptions
+    max_image_pixels: int
+    in_place: DatasetSummary = field(default_factory=lambda: DatasetSummary({}))
+    """What the worker found at the splits' URLs."""
 
 
 def progress_line(step: int, total: int) -> str:

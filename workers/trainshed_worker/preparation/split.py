@@ -1,10 +1,10 @@
 """What the three formats have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress
 from pathlib import PurePosixPath
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from trainshed.domain.errors import JobFailure
 from trainshed.domain.splitting import split_suggested_by
@@ -12,14 +12,6 @@ from trainshed_worker.archives import Entry
 from trainshed_worker.archives.messages import Warnings, quoted
 from trainshed_worker.preparation.packing import Member
 from trainshed_worker.preparation.staging import Stage
-
-ONE_DATAFILE_A_SPLIT = "Upload one datafile a split, and name each under `splits`."
-
-
-def several_splits(place: str, other_place: str) -> JobFailure:
-    return JobFailure(
-        "several_splits", f"{place} and {other_place} look like different splits. {ONE_DATAFILE_A_SPLIT}"
-    )
 
 
 def is_hidden(path: str) -> bool:
@@ -39,7 +31,21 @@ class SplitSpotter:
         if suggested := next(filter(None, map(split_suggested_by, names)), None):
             first_split, first_place = self._first = self._first or (suggested, place)
             if suggested != first_split:
-                raise several_splits(first_place, place)
+                raise JobFailure(
+                    "several_splits",
+                    f"{first_place} and {place} look like different splits. "
+                    "Upload one datafile a split, and name each under `splits`.",
+                )
+
+
+class Part(NamedTuple):
+    """What a split's datafiles hold of one split: all of it, unless an image archive's folders give more."""
+
+    name: str
+    group_sizes: Mapping[str, int]
+    """The runs of examples that are each carved in proportion, in the order that `members` takes them."""
+    members: Callable[[Iterator[bool]], Iterator[Member]]
+    """Its argument says of each example in turn whether to include it."""
 
 
 class Split(ABC):
@@ -50,7 +56,7 @@ class Split(ABC):
     keeps_packed_files: ClassVar[bool] = False
 
     def __init__(self, name: str, stage: Stage, warnings: Warnings) -> None:
-        self.place = f"split {quoted(name)}"
+        self.name, self.place = name, f"split {quoted(name)}"
         self.stage = stage
         self.warnings = warnings
         self.count = 0
@@ -66,7 +72,7 @@ class Split(ABC):
             message = f"The {self.place} holds no {self.unit}. Check its datafiles and the format. {ignored}"
             raise JobFailure("empty_split", message.strip())
 
-    def check_carving(self) -> None:
+    def check_carving(self, part: Part) -> None:
         """Refuse a `test_fraction` that would leave nothing to test on, or nothing usable."""
         if self.count == 1:
             raise JobFailure(
@@ -75,11 +81,9 @@ class Split(ABC):
                 "has just one. Add more, or upload a test split of its own.",
             )
 
-    def group_sizes(self) -> Mapping[str, int]:
-        """The runs of examples that are each carved in proportion, in the order that `members` takes them."""
-        return {"": self.count}
+    def parts(self) -> Iterator[Part]:
+        yield Part(self.name, {"": self.count}, self.members)
 
-    def members(self, wanted: Iterator[bool]) -> Iterator[Member]:
-        """`wanted` says of each example in turn whether to include it."""
-        for file in compress(self.stage.files(), wanted):
-            yield Member(file.path, self.stage.chunks(file), file.executable)
+    def members(self, wanted: Iterator[bool], folder: str = "") -> Iterator[Member]:
+        for file in compress(self.stage.files(folder), wanted):
+            yield Member(file.path.removeprefix(folder), self.stage.chunks(file), file.executable)

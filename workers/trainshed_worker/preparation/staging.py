@@ -5,19 +5,14 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import BinaryIO, NamedTuple
 
 from trainshed_worker.archives.entries import collision
 
 CHUNK_BYTES = 64 * 1024
-
-_SCHEMA = """
-    PRAGMA journal_mode = OFF;
-    PRAGMA synchronous = OFF;
-    CREATE TABLE files (path TEXT PRIMARY KEY, start INTEGER, size INTEGER, executable INTEGER) WITHOUT ROWID;
-"""
 
 
 class StagedFile(NamedTuple):
@@ -36,7 +31,10 @@ class Stage:
 
     def __init__(self, spool: BinaryIO, index: sqlite3.Connection) -> None:
         self._spool, self._index = spool, index
-        index.executescript(_SCHEMA)
+        index.execute(
+            "CREATE TABLE files (path TEXT PRIMARY KEY, start INTEGER, size INTEGER, executable INTEGER) "
+            "WITHOUT ROWID"
+        )
 
     def add(self, path: str, place: str, chunks: Iterable[bytes], *, executable: bool = False) -> None:
         if self._is_taken(path):
@@ -55,9 +53,10 @@ class Stage:
         # "0" is the character after "/".
         return self._index.execute(query, [*lineage, f"{path}/", f"{path}0"]).fetchone() is not None
 
-    def files(self) -> Iterator[StagedFile]:
+    def files(self, folder: str = "") -> Iterator[StagedFile]:
         """In the order of Python's `sorted`. Add nothing once reading has begun."""
-        return map(StagedFile._make, self._index.execute("SELECT * FROM files ORDER BY path"))
+        rows = self._index.execute("SELECT * FROM files WHERE path > ? ORDER BY path", [folder])
+        return takewhile(lambda file: file.path.startswith(folder), map(StagedFile._make, rows))
 
     def chunks(self, file: StagedFile) -> Iterator[bytes]:
         self._spool.seek(file.start)
@@ -75,10 +74,14 @@ class Stage:
 
 
 @contextmanager
+def temporary_index(scratch: Path) -> Iterator[sqlite3.Connection]:
+    """For tables that may outgrow memory."""
+    with TemporaryDirectory(dir=scratch) as folder, closing(sqlite3.connect(Path(folder, "index"))) as index:
+        index.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        yield index
+
+
+@contextmanager
 def temporary_stage(scratch: Path) -> Iterator[Stage]:
-    with (
-        TemporaryDirectory(dir=scratch) as folder,
-        Path(folder, "spool").open("w+b") as spool,
-        closing(sqlite3.connect(Path(folder, "index"))) as index,
-    ):
+    with TemporaryFile(dir=scratch) as spool, temporary_index(scratch) as index:
         yield Stage(spool, index)

@@ -2,14 +2,18 @@
 
 import hashlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainshed.services.blobs import NamedBlob
+from trainshed.domain.locations import Location
+from trainshed.services import data_roots
+from trainshed.services.blobs import Blob, NamedBlob
 from trainshed.services.datasets import Contents
-from trainshed_worker import archives, caching
+from trainshed_worker import archives, caching, transfer
 from trainshed_worker.context import RankContext
+from trainshed_worker.in_place import downloads, listings, paths
+from trainshed_worker.sandbox import NoSandbox
 from trainshed_worker.staging import inputs
 
 # A dataset that is ready stays usable when the operator lowers the limits.
@@ -24,15 +28,63 @@ class Data:
     """What the sandbox must show."""
 
 
+@dataclass(frozen=True)
+class _Split:
+    identity: str
+    """The same for the same content."""
+    place: Callable[[Path], object]
+    """Makes the split's folder."""
+    mounted: Path | None = None
+
+
 def provide(context: RankContext, contents: Contents) -> Data:
-    """Unpacked once, and shared by every job on this machine that reads the same content."""
+    """Put together once, and shared by every job on this machine that reads the same content."""
+    splits = {name: _uploaded(context, blob) for name, blob in contents.tars.items()}
+    for name, url in contents.urls.items():
+        location = data_roots.admit(context.backend.settings, url)
+        listing = contents.listings.get(name)
+        splits[name] = _pinned(context, location, listing) if listing else _mounted(context, location)
 
-    def unpack_splits(directory: Path) -> None:
-        for name, blob in contents.tars.items():
-            inputs.unpack(context, NamedBlob("split.tar", blob), directory / name, _ALREADY_ADMITTED)
+    def place_splits(directory: Path) -> None:
+        for name, split in splits.items():
+            split.place(directory / name)
 
-    content = repr(sorted((name, blob.sha256) for name, blob in contents.tars.items()))
-    directory = (
-        context.backend.settings.cache_dir / "datasets" / hashlib.sha256(content.encode()).hexdigest()[:32]
+    content = repr(sorted((name, split.identity) for name, split in splits.items()))
+    directory = _cached(context, content, place_splits)
+    return Data(directory, [directory, *(split.mounted for split in splits.values() if split.mounted)])
+
+
+def _uploaded(context: RankContext, tar: Blob) -> _Split:
+    file = NamedBlob("split.tar", tar)
+    return _Split(tar.sha256, lambda folder: inputs.unpack(context, file, folder, _ALREADY_ADMITTED))
+
+
+def _pinned(context: RankContext, location: Location, blob: Blob) -> _Split:
+    def fetch_listing(directory: Path) -> None:
+        transfer.download(context.backend, context.control, blob, directory / "listing")
+
+    listing = _cached(context, blob.sha256, fetch_listing) / "listing"
+    # Also when all is in the cache, or the outcome would depend on which worker got the job.
+    listings.require_unchanged(context, location, listing)
+    return _Split(
+        f"{blob.sha256} {location}",
+        lambda folder: downloads.download(context.control, location, listing, folder),
     )
-    return Data(caching.use(context, directory, unpack_splits), [directory])
+
+
+def _mounted(context: RankContext, location: Location) -> _Split:
+    real = paths.locate(context.backend.settings, location)
+    if isinstance(context.sandbox, NoSandbox):  # nothing else keeps a link that was added since from working
+        paths.count_files(real, context.control.check)
+    file_name = location.path.name if real.is_file() else ""
+
+    def link(folder: Path) -> None:
+        (folder / file_name).parent.mkdir(exist_ok=True)
+        (folder / file_name).symlink_to(real)
+
+    return _Split(repr((str(real), file_name)), link, real)
+
+
+def _cached(context: RankContext, content: str, build: Callable[[Path], None]) -> Path:
+    name = hashlib.sha256(content.encode()).hexdigest()[:32]
+    return caching.use(context, context.backend.settings.cache_dir / "datasets" / name, build)

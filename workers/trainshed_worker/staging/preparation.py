@@ -1,13 +1,24 @@
-"""Stages the job that prepares a dataset."""
+"""Stages the job that prepares a dataset. Only the worker has S3 keys, so it does the listing."""
 
+import hashlib
 import sys
+from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
+from trainshed.domain.datasets import LISTING_SUFFIX, DatasetFormat, DatasetSummary
+from trainshed.domain.errors import JobFailure
+from trainshed.domain.locations import Location
+from trainshed.services import data_roots
+from trainshed.services.blobs import NamedBlob
 from trainshed.services.datasets import Preparation
 from trainshed.trainers.protocol import Plan, ServiceRuntime, Step
 from trainshed_worker import transfer
+from trainshed_worker.archives import Intake
+from trainshed_worker.archives.messages import quoted
 from trainshed_worker.context import RankContext
+from trainshed_worker.in_place import downloads, listings
+from trainshed_worker.in_place import paths as mounted_paths
 from trainshed_worker.preparation.request import SUMMARY_FILE, PreparationReader, Request, Source
 from trainshed_worker.staging import inputs
 from trainshed_worker.staging.staged import Staged
@@ -16,17 +27,29 @@ _MAX_SUMMARY_BYTES = 64 * 1024 * 1024
 
 
 def stage(context: RankContext, work: Preparation) -> Staged:
-    workspace, paths = context.workspace, context.workspace.paths()
-    distinct = {file.blob.sha256: file.blob for files in work.splits.values() for file in files}
-    for name, blob in distinct.items():
-        transfer.download(context.backend, context.control, blob, workspace.inputs / name)
-    sources = {
-        split: [Source(workspace.inputs / file.blob.sha256, file.name) for file in files]
-        for split, files in work.splits.items()
-    }
-    limits = inputs.limits(context.backend.settings)
-    request = Request(work.format, sources, work.test_fraction, work.seed, limits, paths.scratch, paths.model)
-    request_file = workspace.inputs / "request.json"
+    settings, paths = context.backend.settings, context.workspace.paths()
+    intake = Intake(inputs.limits(settings))
+    locations = {name: data_roots.admit(settings, url) for name, url in work.urls.items()}
+    sources = {name: _fetch_datafiles(context, files) for name, files in work.splits.items()}
+    counts = {}
+    for name, location in locations.items():
+        if work.format is DatasetFormat.FILES:
+            counts[name] = _survey(context, name, location, intake)
+        else:
+            sources[name] = [_fetch_prefix(context, location, intake)]
+    request = Request(
+        work.format,
+        sources,
+        work.test_fraction,
+        work.seed,
+        intake.limits,
+        paths.scratch,
+        paths.model,
+        work.images,
+        settings.max_image_pixels,
+        DatasetSummary(counts, warnings=intake.warnings.as_list()),
+    )
+    request_file = context.workspace.inputs / "request.json"
     plan = Plan(
         runtime=ServiceRuntime(),
         steps=[
@@ -36,3 +59,34 @@ def stage(context: RankContext, work: Preparation) -> Staged:
         files={request_file: TypeAdapter(Request).dump_json(request).decode()},
     )
     return Staged(plan, paths.scratch / SUMMARY_FILE, _MAX_SUMMARY_BYTES)
+
+
+def _fetch_datafiles(context: RankContext, files: Sequence[NamedBlob]) -> list[Source]:
+    sources = [Source(context.workspace.inputs / file.blob.sha256, file.name) for file in files]
+    for file, source in zip(files, sources, strict=True):
+        if not source.path.exists():
+            transfer.download(context.backend, context.control, file.blob, source.path)
+    return sources
+
+
+def _fetch_prefix(context: RankContext, location: Location, intake: Intake) -> Source:
+    folder = context.workspace.inputs / hashlib.sha256(str(location).encode()).hexdigest()
+    if not folder.exists():
+        listing = context.workspace.private / "listing"
+        listings.pin(context, location, intake, listing)
+        downloads.download(context.control, location, listing, folder)
+    return Source(folder, str(location))
+
+
+def _survey(context: RankContext, name: str, location: Location, intake: Intake) -> int:
+    """Count the files of a split that stays in place. A prefix's listing is left to be stored."""
+    if location.bucket:
+        listing = context.workspace.paths().model / f"{name}{LISTING_SUFFIX}"
+        count = listings.pin(context, location, intake, listing)
+    else:
+        real = mounted_paths.locate(context.backend.settings, location)
+        count = mounted_paths.count_files(real, context.control.check)
+    if not count:
+        message = f"The split {quoted(name)} holds no files: there are none under {quoted(str(location))}."
+        raise JobFailure("empty_split", f"{message} Check its URL.")
+    return count

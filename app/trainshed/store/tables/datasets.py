@@ -20,5 +20,6 @@ class DatasetRow(JobRow):
     id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
     format: Mapped[DatasetFormat]
     splits: Mapped[dict[str, Any]]
+    images: Mapped[dict[str, Any] | None]
     test_fraction: Mapped[float | None]
     seed: Mapped[int] = mapped_column(BigInteger)
