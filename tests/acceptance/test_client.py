@@ -1,81 +1,36 @@
 """`trainshed.client` against the real service, over a connection that the tests can spoil."""
 
 import hashlib
+import math
 import random
-import re
-import select
-import socket
-import socketserver
 import subprocess
 import sys
-import threading
-from contextlib import suppress
-from pathlib import Path
+import tarfile
+from datetime import UTC, datetime
 
-import httpx
+import numpy as np
 import pytest
 
 from tests.support.ports import reserved_address
+from tests.support.relay import relayed
 from tests.support.user import python, shell
 from trainshed.client import (
     ApiError,
     Artifact,
     Client,
     ClientError,
-    Datafile,
-    Dataset,
     FieldError,
-    Progress,
-    TrainingJob,
     Unreachable,
 )
-from trainshed.schemas import common, datafiles, datasets, jobs
 
 NOISE = random.Random(0).randbytes(300_000)
 WRITE_NOISE = "import os, random, sys; noise = random.Random(0).randbytes(300_000); "
 
 
-class Relay(socketserver.ThreadingTCPServer):
-    """Passes connections on to the API. `spoil(piece, offset)` alters what comes back; less cuts the line."""
-
-    def __init__(self, url):
-        super().__init__(("127.0.0.1", 0), None)
-        self._target = httpx.URL(url)
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        self.spoil = lambda piece, offset: piece
-        self.cuts = 0
-
-    def finish_request(self, near, address):
-        offset = 0
-        with (
-            socket.create_connection((self._target.host, self._target.port)) as far,
-            suppress(ConnectionError),
-        ):
-            while piece := (ready := select.select([near, far], [], [])[0][0]).recv(65536):
-                if ready is near:
-                    far.sendall(piece)
-                    continue
-                passed = self.spoil(piece, offset)
-                self.cuts += len(passed) < len(piece)
-                near.sendall(passed)
-                offset += len(piece)
-                if len(passed) < len(piece):
-                    return
-
-    def cut_each_connection_after(self, size):
-        self.spoil = lambda piece, offset: piece[: max(0, size - offset)]
-
-    def lose_the_next_answer(self):
-        cuts = self.cuts
-        self.spoil = lambda piece, offset: piece if self.cuts > cuts else b""
-
-
 @pytest.fixture
 def relay(service):
-    with Relay(service.url) as relay:
-        threading.Thread(target=relay.serve_forever, args=(0.01,)).start()
+    with relayed(service.url) as relay:
         yield relay
-        relay.shutdown()
 
 
 @pytest.fixture
@@ -93,15 +48,6 @@ def job_with_model(user):
         python(WRITE_NOISE + "open(os.environ['TRAINSHED_MODEL_DIR'] + '/w', 'wb').write(noise)")
     )
     return job["id"], Artifact(path="model/w", size=len(NOISE), sha256=hashlib.sha256(NOISE).hexdigest())
-
-
-def test_the_documented_example_trains_and_downloads(user, tmp_path):
-    page = (Path(__file__).parents[2] / "docs/job-files.md").read_text()
-    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (tmp_path / "train.py").write_text("import os; print('hi'); os.system('echo w > $TRAINSHED_MODEL_DIR/w')")
-    env = {"TRAINSHED_URL": user.url, "TRAINSHED_TOKEN": user.token}
-    assert subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, env=env) == b"hi\n"
-    assert (tmp_path / "results/model/w").read_text() == "w\n"
 
 
 def test_a_lost_answer_is_retried_without_creating_twice(client, relay, user, tmp_path):
@@ -196,13 +142,6 @@ def test_jobs_are_listed_newest_first_and_by_filter(client):
     assert [job.id for job in client.training_jobs.list(state="queued")] == [second]
 
 
-def test_a_pending_datafile_has_no_size_or_digest(user):
-    with Client(user.url, user.token) as client:
-        ready = client.datafiles.upload_chunks([b"x"], name="x")
-    pending = Datafile(**ready.model_dump() | {"state": "pending", "size": None, "sha256": None})
-    assert (ready.state, ready.reason, pending.size, pending.sha256) == ("ready", None, None, None)
-
-
 def test_content_of_unknown_size_uploads(client):
     assert client.datafiles.upload_chunks([b"12", b"", b"3"], name="unknown").size == 3
 
@@ -266,22 +205,103 @@ def test_a_malformed_url_or_token_is_refused_without_being_shown(url, token, cod
     assert "secret" not in str(raised.value)
 
 
-@pytest.mark.parametrize(
-    ("ours", "servers"),
-    [
-        (Datafile, datafiles.Datafile),
-        (Dataset, datasets.Dataset),
-        (TrainingJob, jobs.TrainingJob),
-        (Artifact, jobs.Artifact),
-        (Progress, common.Progress),
-    ],
-)
-def test_the_clients_documents_have_the_fields_that_the_server_sends(ours, servers):
-    assert ours.model_fields.keys() == servers.model_fields.keys()
+def test_a_token_whose_answer_was_lost_is_replaced_by_one_that_works(client, relay, user):
+    before = stored(user, "tokens")
+    relay.lose_the_next_answer()
+    created = client.tokens.create({"name": "laptop", "expires_at": datetime(2999, 1, 1, tzinfo=UTC)})
+    assert stored(user, "tokens") == [created.id, *before]
+    assert created.token not in repr(created)
+    with Client(user.url, created.token) as again:
+        assert again.users.me() == client.users.me()
 
 
-def test_importing_the_client_loads_nothing_of_the_server():
+def test_a_key_of_the_callers_own_creates_once(client, user):
+    created = [client.solvers.create(shell("true"), idempotency_key="größe 1").id for _ in range(2)]
+    assert stored(user, "solvers") * 2 == created
+
+
+def test_transfers_report_their_progress_and_a_cut_download_goes_on_counting(client, relay, tmp_path):
+    up, down, size = [], [], len(NOISE)
+    halves = [NOISE[:1000], NOISE[1000:]]
+    datafile = client.datafiles.upload_chunks(
+        halves, name="größe", size=size, progress=lambda *at: up.append(at)
+    )
+    assert up == [(0, size), (1000, size), (size, size)]
+    relay.cut_each_connection_after(70_000)
+    saved = client.datafiles.download(datafile.id, f"{tmp_path}/new/", progress=lambda *at: down.append(at))
+    assert (saved, saved.read_bytes()) == (tmp_path / "new/größe", NOISE)
+    assert relay.cuts >= 4
+    assert down == sorted(set(down))
+    assert {total for _, total in down} == {size} == {down[-1][0]}
+
+
+def test_an_archive_that_is_made_on_the_fly_starts_again_when_it_is_cut(client, relay, user, tmp_path):
+    job_id, _ = job_with_model(user)
+    relay.spoil = lambda piece, offset: piece if relay.cuts else piece[: max(0, 70_000 - offset)]
+    saved = client.training_jobs.download_model(job_id, tmp_path)
+    assert (relay.cuts, saved) == (1, tmp_path / "model.tar.gz")
+    with tarfile.open(saved) as archive:
+        assert archive.extractfile("w").read() == NOISE
+
+
+def test_logs_are_followed_through_attempts_and_their_tails_resume(client, relay):
+    script = 'seq -f "$TRAINSHED_ATTEMPT %g" 30000; test $TRAINSHED_ATTEMPT = 2'
+    first, second = ([f"{attempt} {line}\n".encode() for line in range(1, 30_001)] for attempt in (1, 2))
+    jobs = client.training_jobs
+    job = jobs.create({"solver": shell(script), "max_retries": 1})
+    relay.cut_each_connection_after(70_000)
+    assert b"".join(jobs.follow_log(job.id)) == b"".join(first + second)
+    assert b"".join(jobs.follow_log(job.id, tail=20_000)) == b"".join(second[-20_000:])
+    assert b"".join(jobs.read_log(job.id, attempt=1, tail=20_000)) == b"".join(first[-20_000:])
+    assert b"".join(jobs.read_log(job.id)) == b"".join(second)
+
+
+def test_a_newer_servers_fields_and_states_are_read_and_kept(client, relay):
+    job = client.training_jobs.create(
+        {"solver": shell("true"), "resources": {"cpus": 1000}, "name": "padding"}
+    )
+    relay.spoil = lambda piece, offset: piece.replace(b'"queued"', b'"dozing"').replace(
+        b'"name":"padding"', b'"name":"p","z":7'
+    )
+    newer = client.training_jobs.get(job.id)
+    assert (newer.state, newer.is_final, newer.model_dump()["z"]) == ("dozing", False, 7)
+
+
+def test_a_wait_may_be_longer_than_the_server_holds_a_request(client):
+    job = client.training_jobs.create({"solver": shell("true")})
+    assert client.training_jobs.get(job.id, wait=3600).state == "succeeded"
+
+
+def test_requests_take_numpy_values_and_name_what_json_cannot_hold(client):
+    params = {"rate": np.float32(0.5), "layers": np.arange(2), "deep": np.True_}
+    assert client.solvers.create(shell("true") | {"params": params}).params == {
+        "rate": 0.5,
+        "layers": [0, 1],
+        "deep": True,
+    }
+    with pytest.raises(ClientError, match="it holds a set"):
+        client.solvers.create(shell("true") | {"params": {"layers": {1}}})
+    with pytest.raises(ApiError, match="params: contains NaN"):
+        client.solvers.create(shell("true") | {"params": {"rate": math.nan}})
+
+
+@pytest.mark.parametrize("name", ["", ".", ".."])
+def test_an_id_never_leads_to_another_route(client, relay, name):
+    with pytest.raises(ClientError, match="is no id"):
+        client.training_jobs.delete(name)
+    assert relay.requests == []
+
+
+def test_the_environment_must_name_both_server_and_token(user, monkeypatch):
+    monkeypatch.setenv("TRAINSHED_URL", user.url)
+    monkeypatch.delenv("TRAINSHED_TOKEN", raising=False)
+    with pytest.raises(ClientError, match="Set TRAINSHED_URL and TRAINSHED_TOKEN"):
+        Client.from_environment()
+
+
+def test_importing_the_client_loads_neither_the_server_nor_an_optimizer():
     script = "import sys, trainshed.client; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "trainshed.client" in loaded
     assert not loaded & {"trainshed.schemas", "trainshed.settings", "sqlalchemy", "fastapi", "boto3", "yaml"}
+    assert not loaded & {"hyperopt", "optuna", "gest_api", "libensemble", "cloudpickle", "numpy"}

@@ -34,6 +34,7 @@ from trainshed.client.documents import (
     TrainingJob,
     Trial,
     User,
+    Webhook,
     Worker,
 )
 from trainshed.client.errors import ApiError, ClientError, Unreachable
@@ -67,5 +68,6 @@ __all__ = [
     "Trial",
     "Unreachable",
     "User",
+    "Webhook",
     "Worker",
 ]

@@ -57,19 +57,22 @@ class _Stateful(_Document):
 class Work(_Stateful, _Resource):
     """A resource that takes time, and can be waited for."""
 
+    version: int
+
 
 class Datafile(Work):
     """`pending`, then `ready` or `failed`."""
 
-    size: int | None = None
+    size: int | None
     """Like `sha256`, it is None unless the datafile is ready."""
-    sha256: str | None = None
+    sha256: str | None
+    url: str | None
+    progress: Progress | None
 
 
 class Dataset(Work):
     """`pending`, then `ready` or `failed`."""
 
-    version: int
     format: str
     splits: dict[str, Fields]
     test_fraction: float | None
@@ -80,6 +83,14 @@ class Dataset(Work):
     warnings: list[str]
 
 
+class Webhook(_Document):
+    url: str
+    state: str
+    attempts: int
+    reason: Reason | None
+    delivered_at: datetime | None
+
+
 class Solver(_Resource):
     spec: Fields
     dataset_id: str | None
@@ -87,7 +98,6 @@ class Solver(_Resource):
 
 
 class TrainingJob(Work):
-    version: int
     sweep_id: str | None
     retry_of: str | None
     solver_id: str
@@ -103,6 +113,7 @@ class TrainingJob(Work):
     max_retries: int
     init: Fields | None
     allow_secrets: list[str]
+    webhook: Webhook | None
     pinned: bool
     requested_state: str | None
     """Where a running job goes once its programs have stopped."""
@@ -165,11 +176,25 @@ class Artifact(_Document):
 class Prediction(Work):
     training_job_id: str
     datafile_ids: list[str]
+    top_k: int
+    resources: Fields
+    timeout_seconds: float | None
+    phase: str | None
     progress: Progress | None
+    counts: dict[str, int] | None
+    warnings: list[str]
+    stdout_url: str
+    stderr_url: str
+    started_at: datetime | None
+    finished_at: datetime | None
 
 
 class PredictionResult(_Document):
     input: str
+    label: str | None = None
+    scores: dict[str, float | None] | None = None
+    value: JsonValue = None
+    error: str | None = None
 
 
 class BestTrial(_Document):
@@ -179,13 +204,13 @@ class BestTrial(_Document):
 
 
 class Sweep(Work):
-    version: int
     solver_id: str
     algorithm: str
     space: dict[str, Fields] | None
     objective: Fields | None
     max_trials: int | None
     parallelism: int | None
+    effective_parallelism: int
     timeout_seconds: float | None
     target: float | None
     max_failures: int | None
@@ -194,6 +219,7 @@ class Sweep(Work):
     job: Fields
     from_sweep_id: str | None
     retry_of: str | None
+    webhook: Webhook | None = None
     closed: bool
     counts: dict[str, int]
     stopped_early: int

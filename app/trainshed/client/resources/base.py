@@ -82,10 +82,6 @@ class Steerable(Cancellable[WorkT], Creatable[WorkT]):
     def resume(self, id: str, /, *, version: int | None = None) -> WorkT:
         return self._act(id, "resume", version)
 
-    def retry(self, id: str, changes: Body | None = None, /, *, idempotency_key: str | None = None) -> WorkT:
-        """Return a new one, which takes up what this one did not finish."""
-        return self._transport.create(self._document, self._route(id, "retry"), changes, idempotency_key)
-
 
 class Logged(Cancellable[WorkT]):
     def read_log(

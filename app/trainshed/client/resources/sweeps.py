@@ -23,6 +23,10 @@ class Sweeps(Steerable[Sweep]):
         """Say that an `external` sweep gets no more points, so that it ends with its last trial."""
         return self._act(id, "close", version)
 
+    def retry(self, id: str, /, *, idempotency_key: str | None = None) -> Sweep:
+        """Return a new sweep, which runs the failed trials of this one again."""
+        return self._transport.create(Sweep, self._route(id, "retry"), None, idempotency_key)
+
     def trials(self, id: str, /) -> Iterator[Trial]:
         """All that there are now, oldest first."""
         return self._transport.items(Trial, self._route(id, "trials"), {})

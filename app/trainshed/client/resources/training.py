@@ -35,6 +35,12 @@ class TrainingJobs(Logged[TrainingJob], Steerable[TrainingJob]):
         """Raise what `create` would raise, or say what the job would wait for, and create nothing."""
         return self._transport.create(DryRun, self._route(), request, query={"dry_run": True})
 
+    def retry(
+        self, id: str, changes: Body | None = None, /, *, idempotency_key: str | None = None
+    ) -> TrainingJob:
+        """Return a new job, which starts from the last checkpoint of this one."""
+        return self._transport.create(TrainingJob, self._route(id, "retry"), changes, idempotency_key)
+
     def metrics(self, id: str, /, *, name: str | None = None) -> Iterator[MetricPoint]:
         """Oldest first."""
         return self._transport.items(MetricPoint, self._route(id, "metrics"), {"name": name})

@@ -1,0 +1,190 @@
+"""`trainshed.client` keeps up with the API: a method for every route, and a field for every field."""
+
+import csv
+import re
+import secrets
+
+import pytest
+
+import trainshed.client
+from tests.support.relay import relayed
+from tests.support.user import shell
+from trainshed.client import ApiError, Client, documents
+
+WITHOUT_A_METHOD = {"/v1/training-jobs/{id}/events"}
+"""Made for browsers. The client follows logs and states by their own routes."""
+
+NEVER_STARTS = {"resources": {"cpus": 1000}}
+TRAIN = "echo metrics: loss=0.5; echo weights > $TRAINSHED_MODEL_DIR/w"
+PREDICT = """echo asked; echo '{"input": "a", "value": 7}' > $TRAINSHED_OUTPUT_DIR/results.jsonl"""
+
+
+def ids(resources):
+    return [each.id for each in resources]
+
+
+def use_data(client, folder):
+    datafile = client.datafiles.upload_chunks([b"a\nb\n"], name="lines.txt")
+    assert ids(client.datafiles.list(sha256=datafile.sha256)) == [datafile.id]
+    assert client.datafiles.download(datafile.id, folder / "copy").read_bytes() == b"a\nb\n"
+    with pytest.raises(ApiError, match="no import"):
+        list(client.datafiles.read_log(datafile.id))
+    with pytest.raises(ApiError, match="no import"):
+        client.datafiles.cancel(datafile.id)
+    with pytest.raises(ApiError, match="url"):
+        client.datafiles.import_url({"url": "no address"})
+
+    dataset = client.datasets.create(
+        {"format": "lines", "splits": {"train": {"datafile_ids": [datafile.id]}}}
+    )
+    assert client.datasets.wait(dataset.id).counts == {"train": 2}
+    assert b"".join(client.datasets.follow_log(dataset.id)) == b"".join(client.datasets.read_log(dataset.id))
+    assert ids(client.datasets.list()) == [dataset.id]
+    with pytest.raises(ApiError, match="already ended"):
+        client.datasets.cancel(dataset.id)
+    client.datasets.delete(dataset.id)
+    client.datafiles.delete(datafile.id)
+    assert [*client.datasets.list(), *client.datafiles.list()] == []
+
+
+def use_training(client, folder):
+    jobs = client.training_jobs
+    solver = client.solvers.create(shell(TRAIN, predict_command=["sh", "-c", PREDICT]))
+    assert list(client.solvers.list()) == [client.solvers.get(solver.id)] == [solver]
+    request = {"solver_id": solver.id, **NEVER_STARTS}
+    assert jobs.dry_run(request).reason is not None
+    first = jobs.create(request)
+    assert (jobs.pause(first.id).state, jobs.resume(first.id).state) == ("paused", "queued")
+    with pytest.raises(ApiError) as raised:
+        jobs.edit(first.id, {"name": "late"}, version=first.version)
+    assert raised.value.code == "stale_version"
+    assert jobs.edit(first.id, {"tags": ["a", "b"]}).tags == ["a", "b"]
+    assert jobs.cancel(first.id).state == "cancelled"
+
+    job = jobs.wait(jobs.retry(first.id, {"resources": {"cpus": 1}}).id)
+    assert ids(jobs.list(state=["succeeded", "cancelled"], tag=["a", "b"])) == [job.id, first.id]
+    assert b"".join(jobs.read_log(job.id)) == b"metrics: loss=0.5\n"
+    assert [(point.name, point.value) for point in jobs.metrics(job.id, name="loss")] == [("loss", 0.5)]
+    assert [entry.state for entry in jobs.history(job.id)] == ["queued", "running", "succeeded"]
+    [artifact] = [each for each in jobs.artifacts(job.id) if each.path == "model/w"]
+    assert jobs.download_artifact(job.id, artifact, folder).read_text() == "weights\n"
+    assert jobs.download_model(job.id, folder).name == "model.tar.gz"
+
+    use_predictions(client, job)
+    jobs.delete(job.id)
+    jobs.delete(first.id)
+    client.solvers.delete(solver.id)
+    assert [*jobs.list(), *client.solvers.list()] == []
+
+
+def use_predictions(client, job):
+    predictions = client.predictions
+    request = {
+        "training_job_id": job.id,
+        "datafile_ids": [client.datafiles.upload_chunks([b"x"], name="a").id],
+    }
+    prediction = predictions.wait(predictions.create(request).id)
+    assert [(each.input, each.value, each.error) for each in predictions.results(prediction.id)] == [
+        ("a", 7, None)
+    ]
+    assert b"".join(predictions.follow_log(prediction.id)) == b"asked\n"
+    assert predictions.cancel(predictions.create(request | NEVER_STARTS).id).state == "cancelled"
+    for each in list(predictions.list()):
+        predictions.delete(each.id)
+
+
+def use_sweeps(client, folder):
+    sweeps = client.sweeps
+    solver = client.solvers.create(shell("exit {{status}}"))
+    sweep = sweeps.create({"solver_id": solver.id, "algorithm": "external"})
+    assert sweeps.edit(sweep.id, {"parallelism": 1}).parallelism == 1
+    assert (sweeps.pause(sweep.id).state, sweeps.resume(sweep.id).state) == ("paused", "running")
+    added = sweeps.add_trials(
+        sweep.id, ({"key": f"k{status}", "params": {"status": status}} for status in (0, 1))
+    )
+    assert sweeps.close(sweep.id).closed
+    finished = list(sweeps.follow_trials(sweep.id))
+    assert [(trial.key, trial.state) for trial in finished] == [("k0", "succeeded"), ("k1", "failed")]
+    assert list(sweeps.trials(sweep.id)) == finished
+    with sweeps.download_trials(sweep.id, folder).open(encoding="utf-8-sig") as table:
+        assert [row["job_id"] for row in csv.DictReader(table)] == [trial.job_id for trial in added]
+    again = sweeps.retry(sweep.id)
+    assert ids(sweeps.list()) == [again.id, sweep.id]
+    assert sweeps.wait(again.id).counts["failed"] == 1
+    unused = sweeps.create({"solver_id": solver.id, "algorithm": "external"})
+    assert sweeps.wait(sweeps.cancel(unused.id).id).state == "cancelled"
+    sweeps.delete(unused.id)
+
+
+def use_secrets_and_tokens(client):
+    secret = client.secrets.set("API_KEY", "hidden")
+    assert list(client.secrets.list()) == [client.secrets.get("API_KEY")] == [secret]
+    client.secrets.delete("API_KEY")
+    assert list(client.secrets.list()) == []
+    token = client.tokens.create({"name": "laptop"})
+    assert client.tokens.get(token.id).user_id == client.users.me().id
+    client.tokens.delete(token.id)
+    assert token.id not in ids(client.tokens.list())
+
+
+def administer(admin):
+    user = admin.users.create({"username": secrets.token_hex(6)})
+    assert admin.users.edit(user.id, {"disabled": True}) == admin.users.get(user.id)
+    admin.users.delete(user.id)
+    assert user.id not in ids(admin.users.list())
+    [worker, *_] = admin.workers.list()
+    assert admin.workers.get(worker.id).capacity == worker.capacity
+    with pytest.raises(ApiError) as raised:
+        admin.workers.drain("wrk_absent")  # other tests need the real one
+    assert raised.value.code == "not_found"
+
+
+def test_every_route_is_reached_by_a_method(service, user, tmp_path):
+    with relayed(service.url) as relay:
+        with Client(relay.url, user.token) as client:
+            use_data(client, tmp_path)
+            use_training(client, tmp_path)
+            use_sweeps(client, tmp_path)
+            use_secrets_and_tokens(client)
+        with Client(relay.url, service.token) as admin:
+            administer(admin)
+    sent = "\n".join(f"{method} {path}" for method, path in relay.requests)
+    routes = [
+        f"{method.upper()} {path}"
+        for path, operations in user.get("/openapi.json")["paths"].items()
+        for method in operations
+        if path.startswith("/v1/") and path not in WITHOUT_A_METHOD
+    ]
+    assert len(routes) > 50
+    assert [each for each in routes if not re.search(f"(?m)^{re.sub('{.*?}', '[^/ ]+', each)}$", sent)] == []
+
+
+def references(schema):
+    return set(re.findall(r"#/components/schemas/([\w-]+)", str(schema)))
+
+
+def test_the_clients_documents_are_the_servers(user):
+    openapi = user.get("/openapi.json")
+    schemas = openapi["components"]["schemas"]
+    answers = references(
+        [
+            response.get("content", {}).get("application/json")
+            for path, operations in openapi["paths"].items()
+            for operation in operations.values()
+            for status, response in operation["responses"].items()
+            if path.startswith("/v1/") and status.startswith("2")
+        ]
+    )
+    pages = {name for name in answers if schemas[name]["properties"].keys() == {"items", "next_cursor"}}
+    public = {name for name in trainshed.client.__all__ if hasattr(documents, name)}
+    names = (answers - pages) | references([schemas[page] for page in pages]) | public
+    assert names - public == {"AddedTrials", "TrialPage"}
+    for name in sorted(names):
+        ours = getattr(documents, name).model_json_schema()["properties"]
+        assert {field: is_nullable(ours[field]) for field in ours} == {
+            field: is_nullable(schema) for field, schema in schemas[name]["properties"].items()
+        }, name
+
+
+def is_nullable(schema):
+    return {"type": "null"} in schema.get("anyOf", [])
