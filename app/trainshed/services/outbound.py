@@ -28,7 +28,7 @@ _CONNECT_SECONDS = 10
 _SILENCE_SECONDS = 60
 _OPEN_IT = "An operator can allow its range in TRAINSHED_ALLOWED_NETWORKS."
 
-_tls_context = cache(httpx.create_ssl_context)
+tls_context = cache(httpx.create_ssl_context)
 
 
 class RequestFailed(TrainshedError):
@@ -80,7 +80,7 @@ def request(
     if url.userinfo:
         sent["Authorization"] = f"Basic {b64encode(f'{url.username}:{url.password}'.encode()).decode()}"
     target = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
-    tls = _tls_context() if url.scheme == "https" else None
+    tls = tls_context() if url.scheme == "https" else None
     try:
         with (
             httpcore.ConnectionPool(tls, network_backend=_Network(allowed_networks, deadline)) as pool,

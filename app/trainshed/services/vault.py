@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import func, select
 
 from trainshed.domain.errors import Conflict
 from trainshed.domain.sealing import KEY_ID_BYTES, Keyring
@@ -14,7 +14,7 @@ from trainshed.store.tables.webhooks import WebhookRow
 
 log = logging.getLogger(__name__)
 
-_TABLES: list[type[SecretRow | ImportRow | WebhookRow]] = [SecretRow, ImportRow, WebhookRow]
+_TABLES: list[type[Sealed]] = [SecretRow, ImportRow, WebhookRow]
 _RESEAL_BATCH = 1000
 
 
@@ -36,7 +36,7 @@ def reseal(backend: Backend) -> None:
         return
     for table in _TABLES:
         key_id = func.substr(table.sealed, 1, KEY_ID_BYTES)
-        stale: Select[Sealed] = select(table).where(key_id.in_(older)).limit(_RESEAL_BATCH)
+        stale = select(table).where(key_id.in_(older)).limit(_RESEAL_BATCH)
         with backend.transaction() as tx:
             rows = tx.scalars(stale.with_for_update(skip_locked=True)).all()
             for row in rows:
