@@ -1,0 +1,101 @@
+"""The key that encrypts secrets, imports' URLs and webhooks: absent, wrong and rotated. No worker fetches."""
+
+from ipaddress import ip_network
+
+import pytest
+from pydantic import SecretStr
+
+from tests.support.rig import ADMIN
+from tests.support.user import command
+from trainshed.domain.errors import Conflict, JobFailure
+from trainshed.domain.states import JobKind, Outcome
+from trainshed.schemas.datafiles import ImportRequest
+from trainshed.schemas.jobs import JobRequest
+from trainshed.schemas.secrets import SecretRequest
+from trainshed.services import assignments, imports, jobs, secrets, submission, vault, webhooks
+from trainshed.services.idempotency import Once
+
+URL = "http://127.0.0.1/data"
+WEBHOOK = {"url": URL, "secret": "shared"}
+
+
+def use_keys(backend, *names):
+    backend.settings.secret_key = tuple(SecretStr(f"the {name} key of this test") for name in names)
+    backend.settings.allowed_networks = (ip_network("127.0.0.1/32"),)
+
+
+def put(backend, value, caller=ADMIN):
+    secrets.put(backend, caller, "TOKEN", SecretRequest(value=value))
+
+
+def start_import(backend, url):
+    return imports.create(backend, Once(ADMIN, None), ImportRequest(url=url)).id
+
+
+def submit(rig, **fields):
+    request = JobRequest(solver=command("true", secrets=["TOKEN"]), **fields)
+    return submission.submit(rig.backend, Once(ADMIN, None), request).id
+
+
+def assignment(rig, id, worker):
+    return assignments.load(rig.backend, rig.claim(id, worker))
+
+
+def test_without_a_key_only_what_holds_a_credential_is_refused(rig, backend):
+    for action in (
+        lambda: put(backend, "value"),
+        lambda: start_import(backend, f"{URL}?signature=1"),
+        lambda: start_import(backend, URL.replace("//", "//ann:password@")),
+        lambda: rig.submit(webhook=WEBHOOK),
+    ):
+        with pytest.raises(Conflict, match="TRAINSHED_SECRET_KEY"):
+            action()
+    plain = start_import(backend, URL)
+    assert rig.sql("SELECT id FROM jobs") == rig.sql("SELECT id FROM datafiles") == [(plain,)]
+
+
+def test_once_everything_has_moved_to_a_new_key_the_old_one_can_go(rig, backend):
+    use_keys(backend, "old")
+    put(backend, "value")
+    job, datafile = submit(rig, webhook=WEBHOOK), start_import(backend, f"{URL}?signature=1")
+
+    use_keys(backend, "new", "old")
+    vault.reseal(backend)
+    use_keys(backend, "new")
+
+    with backend.transaction() as tx:
+        assert webhooks.request_of(backend, tx, job).secret == "shared"
+        assert imports.work(backend, tx.get(jobs.TABLES[JobKind.IMPORT], datafile)).url.endswith("=1")
+    jobs.cancel(backend, ADMIN, JobKind.IMPORT, datafile, None)
+    assert rig.sql("SELECT sealed FROM imports") == [(None,)]
+    assert assignment(rig, job, rig.join()).secrets == {"TOKEN": "value"}
+
+
+def test_a_worker_with_another_key_says_so(rig, backend):
+    use_keys(backend, "API's")
+    put(backend, "value")
+    use_keys(backend, "worker's")
+    with pytest.raises(Conflict, match="No key in TRAINSHED_SECRET_KEY decrypts the secret TOKEN"):
+        assignment(rig, submit(rig), rig.join())
+
+
+def test_a_value_copied_to_another_user_s_row_does_not_open(rig, backend):
+    use_keys(backend, "only")
+    put(backend, "not the admin's", rig.new_user())
+    rig.sql("UPDATE secrets SET user_id = :id", id=ADMIN.user_id)
+    with pytest.raises(Conflict, match="decrypts"):
+        assignment(rig, submit(rig), rig.join())
+
+
+def test_each_attempt_reads_the_secret_afresh(rig, backend):
+    use_keys(backend, "only")
+    put(backend, "first")
+    worker, id = rig.join(), submit(rig)
+    for value in ("second", "third"):
+        claim = rig.claim(id, worker)
+        put(backend, value)
+        assert assignments.load(backend, claim).secrets == {"TOKEN": value}
+        rig.finish(claim, Outcome.INTERRUPTED)
+    secrets.delete(backend, ADMIN, "TOKEN")
+    with pytest.raises(JobFailure, match="you have no secret TOKEN"):
+        assignment(rig, id, worker)
