@@ -1,62 +1,215 @@
-"""Every route, against someone else's resources. A route that is missing from the tables fails a test."""
+"""Every route, for every kind of caller. A route that is missing from the table fails a test."""
+
+import secrets
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import httpx
 import pytest
 
+from tests.support.service import Service
 from tests.support.user import command, shell
 
-OPEN = {("GET", "/healthz"), ("GET", "/readyz")}
-ADMINS_ONLY = {
-    ("POST", "/v1/users"),
-    ("GET", "/v1/users"),
-    ("DELETE", "/v1/users/{id}"),
-    ("GET", "/v1/workers"),
-    ("GET", "/v1/workers/{id}"),
-}
-THE_CALLER_S_OWN = {("GET", "/v1/users/me"), ("POST", "/v1/tokens"), ("POST", "/v1/datafiles")}
-NAME_OTHERS_IN_THE_BODY = {("POST", f"/v1/{kind}") for kind in ("datasets", "solvers", "training-jobs")}
-SHAREABLE = ("datafiles", "datasets", "solvers", "training-jobs")
-LISTS = {("GET", f"/v1/{kind}") for kind in (*SHAREABLE, "tokens")}
-PERSONAL = {("GET", "/v1/users/{id}"), ("GET", "/v1/tokens/{id}"), ("DELETE", "/v1/tokens/{id}")}
-READS = {
-    *(("GET", f"/v1/{kind}/{{id}}") for kind in SHAREABLE),
-    ("GET", "/v1/datafiles/{id}/content"),
-    ("GET", "/v1/datasets/{id}/logs/{stream}"),
-    *(
-        ("GET", f"/v1/training-jobs/{{id}}/{part}")
-        for part in ("logs/{stream}", "metrics", "history", "artifacts", "artifacts/{path}", "model")
-    ),
-}
-CHANGES = {
-    *(("DELETE", f"/v1/{kind}/{{id}}") for kind in SHAREABLE),
-    ("POST", "/v1/datasets/{id}/cancel"),
-    ("POST", "/v1/training-jobs/{id}/cancel"),
-    ("PATCH", "/v1/training-jobs/{id}"),
-}
-GUARDED = ADMINS_ONLY | THE_CALLER_S_OWN | NAME_OTHERS_IN_THE_BODY | LISTS | PERSONAL | READS | CHANGES
+OK = "any 2xx"
 
 
-def one_of_each(service, owner, visibility):
-    shared = {"visibility": visibility}
-    datafile = owner.upload(b"a line\n", "lines.txt", **shared)
-    dataset = owner.dataset("lines", {"train": [datafile]}, **shared)["id"]
-    solver = owner.create(
-        "solvers", **shell("echo m > $TRAINSHED_MODEL_DIR/m", code_datafile_id=datafile), **shared
-    )
-    return {
-        "datafiles": datafile,
-        "datasets": dataset,
-        "solvers": solver["id"],
-        "training-jobs": owner.succeed(solver_id=solver["id"], dataset_id=dataset, **shared)["id"],
-        "tokens": owner.create("tokens", name="spare")["id"],
-        "users": owner.get("/v1/users/me")["id"],
-        "workers": service.workers[0].record["id"],
-    }
+class Access(NamedTuple):
+    """A teammate is another user who meets a `team` resource, and a stranger one who meets a private one."""
+
+    owner: int | str
+    teammate: int | str
+    stranger: int | str
+    admin: int | str
+    disabled: int | str = 401
+    no_token: int | str = 401
+
+
+OPEN = Access(OK, OK, OK, OK, OK, OK)
+ANY_USER = Access(OK, OK, OK, OK)
+READ = Access(OK, OK, 404, OK)
+CHANGE = Access(OK, 403, 404, OK)
+PERSONAL = Access(OK, 404, 404, OK)
+OWNER_ALONE = Access(OK, 404, 404, 404)
+ADMIN_ALONE = Access(403, 403, 403, OK)
+
+
+@dataclass
+class Route:
+    access: Access
+    fresh: str | None = None
+    """The method of `Things` that makes a subject for each call. Without one, a finished subject serves."""
+    body: object = None
+    """JSON, or a function from the finished resources' ids to JSON."""
+
+
+def lines_of(ids):
+    return {"format": "lines", "splits": {"train": {"datafile_ids": [ids["datafiles"]]}}}
+
+
+def sweep_of(ids):
+    return {"solver_id": ids["solvers"], "algorithm": "external"}
+
+
+def prediction_of(ids):
+    return {"training_job_id": ids["training-jobs"], "datafile_ids": [ids["datafiles"]]}
+
+
+POINT = {"points": [{"params": {"status": 1}}]}
+SEARCH = {"algorithm": "grid", "space": {"status": {"type": "choice", "values": [0, 1]}}}
+ROUTES = {
+    "GET /healthz": Route(OPEN),
+    "GET /readyz": Route(OPEN),
+    "POST /v1/datafiles": Route(ANY_USER, body="some bytes"),
+    "POST /v1/datafiles/imports": Route(ANY_USER, body=lambda ids: {"url": ids["url"]}),
+    "GET /v1/datafiles": Route(ANY_USER),
+    "GET /v1/datafiles/{id}": Route(READ),
+    "GET /v1/datafiles/{id}/content": Route(READ),
+    "GET /v1/datafiles/{id}/logs/{stream}": Route(READ, "imported"),
+    "POST /v1/datafiles/{id}/cancel": Route(CHANGE, "imported"),
+    "DELETE /v1/datafiles/{id}": Route(CHANGE, "imported"),
+    "POST /v1/datasets": Route(READ, body=lines_of),
+    "GET /v1/datasets": Route(ANY_USER),
+    "GET /v1/datasets/{id}": Route(READ),
+    "GET /v1/datasets/{id}/logs/{stream}": Route(READ),
+    "POST /v1/datasets/{id}/cancel": Route(CHANGE, "dataset"),
+    "DELETE /v1/datasets/{id}": Route(CHANGE, "dataset"),
+    "POST /v1/solvers": Route(READ, body=lambda ids: command("true", code_datafile_id=ids["datafiles"])),
+    "GET /v1/solvers": Route(ANY_USER),
+    "GET /v1/solvers/{id}": Route(READ),
+    "DELETE /v1/solvers/{id}": Route(CHANGE, "solver"),
+    "POST /v1/training-jobs": Route(READ, body=lambda ids: {"solver_id": ids["solvers"]}),
+    "GET /v1/training-jobs": Route(ANY_USER),
+    "GET /v1/training-jobs/{id}": Route(READ),
+    "GET /v1/training-jobs/{id}/logs/{stream}": Route(READ),
+    "GET /v1/training-jobs/{id}/metrics": Route(READ),
+    "GET /v1/training-jobs/{id}/history": Route(READ),
+    "GET /v1/training-jobs/{id}/artifacts": Route(READ),
+    "GET /v1/training-jobs/{id}/artifacts/{path}": Route(READ),
+    "GET /v1/training-jobs/{id}/model": Route(READ),
+    "PATCH /v1/training-jobs/{id}": Route(CHANGE, body={"name": "new"}),
+    "POST /v1/training-jobs/{id}/retry": Route(CHANGE),
+    "POST /v1/training-jobs/{id}/cancel": Route(CHANGE, "job"),
+    "POST /v1/training-jobs/{id}/pause": Route(CHANGE, "job"),
+    "POST /v1/training-jobs/{id}/resume": Route(CHANGE, "job"),
+    "DELETE /v1/training-jobs/{id}": Route(CHANGE, "job"),
+    "POST /v1/sweeps": Route(READ, body=sweep_of),
+    "GET /v1/sweeps": Route(ANY_USER),
+    "GET /v1/sweeps/{id}": Route(READ),
+    "GET /v1/sweeps/{id}/trials": Route(READ),
+    "GET /v1/sweeps/{id}/trials.csv": Route(READ),
+    "POST /v1/sweeps/{id}/retry": Route(READ),  # the new sweep is the caller's
+    "PATCH /v1/sweeps/{id}": Route(CHANGE, "sweep", {"name": "new"}),
+    "POST /v1/sweeps/{id}/trials": Route(CHANGE, "sweep", POINT),
+    "POST /v1/sweeps/{id}/cancel": Route(CHANGE, "sweep"),
+    "POST /v1/sweeps/{id}/pause": Route(CHANGE, "sweep"),
+    "POST /v1/sweeps/{id}/resume": Route(CHANGE, "sweep"),
+    "POST /v1/sweeps/{id}/close": Route(CHANGE, "sweep"),
+    "DELETE /v1/sweeps/{id}": Route(CHANGE, "ended_sweep"),
+    "POST /v1/predictions": Route(READ, body=prediction_of),
+    "GET /v1/predictions": Route(ANY_USER),
+    "GET /v1/predictions/{id}": Route(READ),
+    "GET /v1/predictions/{id}/results": Route(READ),
+    "GET /v1/predictions/{id}/logs/{stream}": Route(READ),
+    "POST /v1/predictions/{id}/cancel": Route(CHANGE, "prediction"),
+    "DELETE /v1/predictions/{id}": Route(CHANGE, "prediction"),
+    "GET /v1/secrets": Route(ANY_USER),
+    "PUT /v1/secrets/{name}": Route(ANY_USER, "secret", {"value": "the caller's own"}),
+    "GET /v1/secrets/{name}": Route(OWNER_ALONE, "secret"),
+    "DELETE /v1/secrets/{name}": Route(OWNER_ALONE, "secret"),
+    "POST /v1/tokens": Route(ANY_USER, body={"name": "new"}),
+    "GET /v1/tokens": Route(ANY_USER),
+    "GET /v1/tokens/{id}": Route(PERSONAL),
+    "DELETE /v1/tokens/{id}": Route(PERSONAL, "token"),
+    "GET /v1/users/me": Route(ANY_USER),
+    "GET /v1/users/{id}": Route(PERSONAL),
+    "POST /v1/users": Route(ADMIN_ALONE, body={"username": "new"}),
+    "GET /v1/users": Route(ADMIN_ALONE),
+    "PATCH /v1/users/{id}": Route(ADMIN_ALONE, body={"limits": {}}),
+    "DELETE /v1/users/{id}": Route(ADMIN_ALONE, "user"),
+    "GET /v1/workers": Route(ADMIN_ALONE),
+    "GET /v1/workers/{id}": Route(ADMIN_ALONE),
+    "POST /v1/workers/{id}/drain": Route(ADMIN_ALONE),
+}
+SHAREABLE = ("datafiles", "datasets", "solvers", "training-jobs", "sweeps", "predictions")
+
+
+class Things:
+    """Makes one user's resources, all of one visibility. `ids` has a finished one of each kind."""
+
+    def __init__(self, service, owner, visibility):
+        self._admin, self._owner, self._visibility = service.admin, owner, visibility
+        self.ids = ids = {"url": f"{service.url}/healthz", "workers": service.workers[0].record["id"]}
+        ids |= {"users": owner.get("/v1/users/me")["id"], "tokens": self.token()}
+        ids["datafiles"] = owner.upload(b"a line\n", "lines.txt", visibility=visibility)
+        ids["datasets"], ids["solvers"] = self.dataset(), self.solver()
+        ids["training-jobs"], ids["sweeps"] = self.job(), self.sweep()
+        ids["predictions"] = self.prediction()
+        owner.create(f"sweeps/{ids['sweeps']}/trials", **POINT)
+        owner.expect(200, "POST", f"/v1/sweeps/{ids['sweeps']}/close")
+
+    def wait_until_finished(self):
+        for kind, state in (("predictions", "succeeded"), ("sweeps", "failed")):
+            finished = self._owner.get(f"/v1/{kind}/{self.ids[kind]}", wait=300)
+            assert finished["state"] == state, finished["reason"]
+
+    def _create(self, kind, body):
+        return self._owner.create(kind, **body, visibility=self._visibility)["id"]
+
+    def imported(self):
+        return self._create("datafiles/imports", {"url": self.ids["url"]})
+
+    def dataset(self):
+        return self._create("datasets", lines_of(self.ids))
+
+    def solver(self):
+        answer = """echo '{"input": "a", "value": 1}' > $TRAINSHED_OUTPUT_DIR/results.jsonl"""
+        solver = shell(
+            "echo m > $TRAINSHED_MODEL_DIR/m; exit {{status}}", predict_command=["sh", "-c", answer]
+        )
+        return self._create("solvers", {**solver, "params": {"status": 0}})
+
+    def job(self):
+        return self._create(
+            "training-jobs", {"solver_id": self.ids["solvers"], "dataset_id": self.ids["datasets"]}
+        )
+
+    def sweep(self):
+        return self._create("sweeps", sweep_of(self.ids))
+
+    def ended_sweep(self):
+        path = f"/v1/sweeps/{self.sweep()}"
+        self._owner.expect(200, "POST", f"{path}/cancel")
+        return self._owner.get(path, wait=300)["id"]
+
+    def prediction(self):
+        return self._create("predictions", prediction_of(self.ids))
+
+    def secret(self):
+        name = f"S_{secrets.token_hex(6)}"
+        return self._owner.expect(201, "PUT", f"/v1/secrets/{name}", json={"value": "v"}).json()["name"]
+
+    def token(self):
+        return self._owner.create("tokens", name="spare")["id"]
+
+    def user(self):
+        return self._admin.new_user().get("/v1/users/me")["id"]
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, postgres, redis):
+    """Its default visibility is `team`, so that whatever falls back on that is exposed."""
+    settings = {"default_visibility": "team", "allow_unsandboxed": True}
+    service = Service(tmp_path_factory.mktemp("service"), postgres, redis, None, **settings)
+    try:
+        service.start()
+        yield service
+    finally:
+        service.stop()
 
 
 @pytest.fixture(scope="module")
 def owner(service):
-    return service.admin.new_user(admin=service.workers[0].record["isolation"] == "none")
+    return service.admin.new_user()
 
 
 @pytest.fixture(scope="module")
@@ -65,70 +218,82 @@ def other(service):
 
 
 @pytest.fixture(scope="module")
-def private(service, owner):
-    return one_of_each(service, owner, "private")
+def things(service, owner):
+    """The worker is then drained, so that new work stays queued, where every change applies to it."""
+    things = {visibility: Things(service, owner, visibility) for visibility in ("private", "team")}
+    for each in things.values():
+        each.wait_until_finished()
+    service.admin.expect(200, "POST", f"/v1/workers/{service.workers[0].record['id']}/drain")
+    return things
 
 
 @pytest.fixture(scope="module")
-def team(service, owner):
-    return one_of_each(service, owner, "team")
+def private(things):
+    return things["private"].ids
 
 
-def call(http, route, ids):
-    method, template = route
-    path = template.format(id=ids.get(template.split("/")[2]), stream="stdout", path="model/m")
-    body = {"POST /v1/users": {"username": "someone"}, "PATCH /v1/training-jobs/{id}": {"name": "x"}}
-    return http.request(method, path, json=body.get(f"{method} {template}"))
+@pytest.fixture(scope="module")
+def team(things):
+    return things["team"].ids
 
 
-def test_the_tables_cover_every_route(service):
+@pytest.fixture(scope="module")
+def callers(service, owner, other):
+    disabled = service.admin.new_user(admin=True)
+    path = f"/v1/users/{disabled.get('/v1/users/me')['id']}"
+    service.admin.expect(200, "PATCH", path, json={"disabled": True})
+    with httpx.Client(base_url=service.url, trust_env=False) as anonymous:
+        yield Access(
+            owner.http, other.http, other.http, service.admin.http, disabled.http, anonymous
+        )._asdict()
+
+
+def call(http, name, things, subject=None):
+    route, (method, template) = ROUTES[name], name.split()
+    if subject is None and "{" in template:
+        subject = getattr(things, route.fresh)() if route.fresh else things.ids[template.split("/")[2]]
+    path = template.format(id=subject, name=subject, stream="stdout", path="model/m")
+    return http.request(method, path, json=route.body(things.ids) if callable(route.body) else route.body)
+
+
+def test_the_table_covers_every_route(service):
     paths = service.admin.get("/openapi.json")["paths"]
-    assert {(method.upper(), path) for path in paths for method in paths[path]} == OPEN | GUARDED
+    assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys()
 
 
-@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic eDp5"}])
-def test_without_a_good_token_only_the_open_routes_answer(service, private, headers):
-    with httpx.Client(base_url=service.url, headers=headers, trust_env=False) as http:
-        for route in GUARDED:
-            response = call(http, route, private)
-            assert (response.status_code, response.headers["WWW-Authenticate"]) == (401, "Bearer"), route
-        for path in ("/healthz", "/readyz", "/openapi.json", "/docs"):
+@pytest.mark.parametrize("name", ROUTES)
+def test_each_caller_gets_the_answer_that_the_table_says(callers, things, name):
+    answers = {}
+    for role, http in callers.items():
+        response = call(http, name, things["team" if role == "teammate" else "private"])
+        answers[role] = OK if response.is_success else response.status_code
+    assert Access(**answers) == ROUTES[name].access
+
+
+@pytest.mark.parametrize("authorization", ["Bearer wrong", "Basic eDp5"])
+def test_a_bad_token_is_no_better_than_none(service, things, authorization):
+    with httpx.Client(
+        base_url=service.url, headers={"Authorization": authorization}, trust_env=False
+    ) as http:
+        for name in (name for name, route in ROUTES.items() if route.access is not OPEN):
+            response = call(http, name, things["team"], "any")
+            assert (response.status_code, response.headers["WWW-Authenticate"]) == (401, "Bearer"), name
+        for path in ("/openapi.json", "/docs"):
             assert http.get(path).status_code == 200
 
 
-@pytest.mark.parametrize("route", sorted(ADMINS_ONLY), ids=" ".join)
-def test_an_ordinary_user_is_refused_the_admin_s_routes(other, private, route):
-    assert call(other.http, route, private).status_code == 403
-
-
-@pytest.mark.parametrize("route", sorted(READS | CHANGES | PERSONAL), ids=" ".join)
-def test_a_private_resource_looks_like_one_that_does_not_exist(other, private, route):
-    kind = route[1].split("/")[2]
-    hidden, absent = call(other.http, route, private), call(other.http, route, {kind: "absent"})
-    assert hidden.status_code == 404
-    assert hidden.text.replace(private[kind], "absent") == absent.text
-
-
-@pytest.mark.parametrize("route", sorted(READS), ids=" ".join)
-def test_the_owner_and_an_admin_read_it_and_so_does_the_team_once_shared(
-    service, owner, other, private, team, route
-):
-    for reader, ids in ((owner, private), (service.admin, private), (other, team)):
-        assert call(reader.http, route, ids).status_code == 200
-
-
-@pytest.mark.parametrize("route", sorted(CHANGES), ids=" ".join)
-def test_the_team_cannot_change_what_is_shared(other, team, route):
-    assert call(other.http, route, team).status_code == 403
+def test_a_private_resource_looks_like_one_that_does_not_exist(other, things, private):
+    for name in (name for name, route in ROUTES.items() if "{id}" in name and route.access.stranger == 404):
+        id = private[name.split("/")[2]]
+        hidden, absent = (call(other.http, name, things["private"], each) for each in (id, "absent"))
+        assert hidden.text.replace(id, "absent") == absent.text, name
 
 
 @pytest.mark.parametrize("kind", [*SHAREABLE, "tokens"])
 def test_lists_show_only_what_the_caller_may_see(service, other, private, team, kind):
     def listed(user, **query):
-        return {item["id"] for item in user.get(f"/v1/{kind}", **query)["items"]} & {
-            private[kind],
-            team[kind],
-        }
+        found = {item["id"] for item in user.get(f"/v1/{kind}", limit=1000, **query)["items"]}
+        return found & {private[kind], team[kind]}
 
     shared = {team[kind]} if kind in SHAREABLE else set()
     assert listed(other) == listed(service.admin) == set()
@@ -136,39 +301,50 @@ def test_lists_show_only_what_the_caller_may_see(service, other, private, team, 
     assert listed(service.admin, user_id=private["users"]) == {private[kind], team[kind]}
 
 
-def bodies_that_name(ids):
-    datafile, dataset = ids["datafiles"], ids["datasets"]
-    caffe = {"spec": {"trainer": "caffe", "solver_datafile_id": datafile}}
+def test_trials_are_as_visible_as_their_sweep(other, private, team):
+    for ids, count in ((private, 0), (team, 1)):
+        assert len(other.get("/v1/training-jobs", scope="all", sweep_id=ids["sweeps"])["items"]) == count
+
+
+def bodies_that_name(ids, shared):
+    """Each names one resource of `ids`, in the field that it comes with, and any others of `shared`."""
+    datafile, dataset, job = ids["datafiles"], ids["datasets"], ids["training-jobs"]
+    plain, with_code = command("true"), command("true", code_datafile_id=datafile)
+    sweep, prediction = sweep_of(shared), prediction_of(shared)
     return [
-        (
-            "datasets",
-            {"format": "lines", "splits": {"a": {"datafile_ids": [datafile]}}},
-            "splits.a.datafile_ids.0",
-        ),
-        ("solvers", command("true", code_datafile_id=datafile), "spec.code_datafile_id"),
-        ("solvers", {**command("true"), "dataset_id": dataset}, "dataset_id"),
+        ("datasets", lines_of(ids), "splits.train.datafile_ids.0"),
+        ("solvers", with_code, "spec.code_datafile_id"),
+        ("solvers", {**plain, "dataset_id": dataset}, "dataset_id"),
         ("training-jobs", {"solver_id": ids["solvers"]}, "solver_id"),
-        ("training-jobs", {"solver": command("true"), "dataset_id": dataset}, "dataset_id"),
-        ("training-jobs", {"solver": {**command("true"), "dataset_id": dataset}}, "dataset_id"),
+        ("training-jobs", {"solver": plain, "dataset_id": dataset}, "dataset_id"),
+        ("training-jobs", {"solver": {**plain, "dataset_id": dataset}}, "dataset_id"),
+        ("training-jobs", {"solver": with_code}, "solver.spec.code_datafile_id"),
+        ("training-jobs", {"solver": plain, "init": {"job_id": job}}, "init.job_id"),
+        ("training-jobs", {"solver": plain, "init": {"datafile_id": datafile}}, "init.datafile_id"),
+        ("sweeps", sweep_of(ids), "solver_id"),
+        ("sweeps", {**sweep, "job": {"dataset_id": dataset}}, "job.dataset_id"),
+        ("sweeps", {**sweep, "job": {"init": {"job_id": job}}}, "job.init.job_id"),
+        ("sweeps", {**sweep, **SEARCH, "from_sweep_id": ids["sweeps"]}, "from_sweep_id"),
+        ("predictions", {**prediction, "training_job_id": job}, "training_job_id"),
+        ("predictions", {**prediction, "datafile_ids": [datafile]}, "datafile_ids.0"),
         (
-            "training-jobs",
-            {"solver": command("true", code_datafile_id=datafile)},
-            "solver.spec.code_datafile_id",
+            "solvers",
+            {"spec": {"trainer": "caffe", "solver_datafile_id": datafile}},
+            "spec.solver_datafile_id",
         ),
-        ("solvers", caffe, "spec.solver_datafile_id"),
     ]
 
 
-def test_a_private_resource_cannot_be_named_in_a_body(service, private):
+def test_a_private_resource_cannot_be_named_in_a_body(service, private, team):
     stranger = service.admin.new_user()
-    for kind, body, field in bodies_that_name(private):
+    for kind, body, field in bodies_that_name(private, team):
         problem = stranger.expect(404, "POST", f"/v1/{kind}", json=body).json()
         assert problem["errors"][0]["field"] == field
     assert all(stranger.get(f"/v1/{kind}")["items"] == [] for kind in SHAREABLE)
 
 
 def test_a_shared_resource_can_be(other, team):
-    for kind, body, _ in bodies_that_name(team)[:-1]:
+    for kind, body, _ in bodies_that_name(team, team)[:-1]:
         assert other.create(kind, **body)["user_id"] != team["users"]
 
 
@@ -186,11 +362,10 @@ def test_an_id_of_one_kind_opens_no_route_of_another(owner, private):
     owner.expect(404, "GET", f"/v1/datasets/{private['training-jobs']}/logs/stdout")
 
 
-def test_the_operator_s_default_visibility_never_reaches_an_inline_solver(start_service):
-    admin = start_service(workers=0, default_visibility="team").admin
-    shared = admin.upload(b"x")
-    admin.upload(b"x", visibility="private")
-    admin.submit(command("true", env={"KEY": "hidden"}), visibility="private")
-    other = admin.new_user()
-    seen = [item["id"] for kind in SHAREABLE for item in other.get(f"/v1/{kind}", scope="all")["items"]]
+def test_the_operator_s_default_visibility_never_reaches_an_inline_solver(service, other, things):
+    author = service.admin.new_user()
+    shared = author.upload(b"x")
+    author.upload(b"x", visibility="private")
+    author_id = author.submit(command("true", env={"KEY": "hidden"}), visibility="private")["user_id"]
+    seen = [item["id"] for kind in SHAREABLE for item in other.get(f"/v1/{kind}", user_id=author_id)["items"]]
     assert seen == [shared]

@@ -17,7 +17,7 @@ import pytest
 from tests.support import servers
 from tests.support.service import outside_environment
 from tests.support.waiting import until
-from trainshed.embedded import find_running, temporary_server
+from trainshed.embedded import data_directory, find_running, stack, temporary_server
 from trainshed.embedded.postgres import Postgres, major_version
 from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.supervisor import supervised
@@ -152,6 +152,25 @@ def test_only_the_api_has_a_port_and_everything_else_is_private(up):
     assert up.ready().url.startswith("http://127.0.0.1:")
     private = [up.data, up.child(REDIS).cwd(), up.data / "admin-token", up.data / "server.json"]
     assert [stat.S_IMODE(Path(path).stat().st_mode) for path in private] == [0o700, 0o700, 0o600, 0o600]
+
+
+def test_it_makes_a_private_key_for_secrets_and_keeps_it(up):
+    key_file, server = up.data / "secret-key", up.ready()
+    key = key_file.read_text().strip()
+    assert call(server, "PUT", "/v1/secrets/TOKEN", json={"value": "hidden"}).status_code == 201
+    assert stat.S_IMODE(key_file.stat().st_mode) == 0o600
+    assert data_directory.secret_key(up.data) == key == up.child(WORKER).environ()["TRAINSHED_SECRET_KEY"]
+    assert key not in up.output
+
+
+def test_workers_divide_the_memory_and_no_two_get_the_same_gpu():
+    layout = stack.Layout(workers=3, memory_mb=3000, gpus=["GPU-a", "GPU-b"])
+    shares = [stack.share_of_worker(Settings(), layout, number) for number in range(3)]
+    assert [(each.worker_memory_mb, each.worker_gpus) for each in shares] == [
+        (1000, "GPU-a"),
+        (1000, "GPU-b"),
+        (1000, "none"),
+    ]
 
 
 def test_a_second_up_on_the_same_data_is_refused_and_harms_nothing(up):

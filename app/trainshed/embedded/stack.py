@@ -32,6 +32,9 @@ class Layout:
     workers: int = 1
     cpus: float | None = None
     """For each worker. Without it, they share the machine's."""
+    memory_mb: int | None = None
+    gpus: Sequence[str] = ()
+    """With `memory_mb`, what the workers divide. Without, each would offer the whole machine's."""
     quiet: bool = False
     """Send the API's and workers' output to log files, where Postgres's and Redis's always goes."""
 
@@ -98,13 +101,13 @@ def _start_stores(settings: Settings, cleanup: ExitStack) -> tuple[Settings, lis
 
 
 def _start_service(settings: Settings, layout: Layout, address: Address, cleanup: ExitStack) -> list[Process]:
-    environment = whole_environment() | _as_variables(settings)
-
-    def child(name: str, *arguments: str, stop_seconds: float = 10) -> Process:
+    def child(name: str, *arguments: str, own: Settings = settings, stop_seconds: float = 10) -> Process:
         # -P keeps the working directory off sys.path, where a user's own files could shadow a module.
         argv = [sys.executable, "-P", "-m", "trainshed", *arguments]
         output = _logs(settings) / f"{name}.log" if layout.quiet else None
-        return Process(name, argv, environment, output, stop_seconds=stop_seconds)
+        return Process(
+            name, argv, whole_environment() | _as_variables(own), output, stop_seconds=stop_seconds
+        )
 
     child("migrate", "migrate").run()
 
@@ -112,7 +115,10 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
     stop_seconds = settings.stop_grace_seconds + _HAND_BACK_SECONDS
     workers = [
         child(
-            f"worker-{number + 1}", "worker", "--cpus", f"{_cpus_each(layout):g}", stop_seconds=stop_seconds
+            f"worker-{number + 1}",
+            *("worker", "--cpus", f"{_cpus_each(layout):g}"),
+            own=share_of_worker(settings, layout, number),
+            stop_seconds=stop_seconds,
         )
         for number in range(layout.workers)
     ]
@@ -132,6 +138,16 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
 def _cpus_each(layout: Layout) -> float:
     """Unless told otherwise, at least the one CPU that a job asks for by default."""
     return layout.cpus or max(1, usable_cpus() // layout.workers)
+
+
+def share_of_worker(settings: Settings, layout: Layout, number: int) -> Settings:
+    """TRAINSHED_WORKER_MEMORY_MB is for each worker, like `cpus`, but no GPU can be given to two."""
+    own = settings.model_copy()
+    if layout.memory_mb and settings.worker_memory_mb is None:
+        own.worker_memory_mb = layout.memory_mb // layout.workers
+    if layout.gpus:
+        own.worker_gpus = ",".join(layout.gpus[number :: layout.workers]) or "none"
+    return own
 
 
 def _ask_all_to_stop(workers: Sequence[Process]) -> None:
