@@ -2,8 +2,8 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainshed.domain.locations import Location
@@ -26,6 +26,8 @@ class Data:
     """Holds a folder for each split."""
     readable: Sequence[Path]
     """What the sandbox must show."""
+    mounts: Mapping[Path, Path] = field(default_factory=dict)
+    """What it must also show in another place, by that place."""
 
 
 @dataclass(frozen=True)
