@@ -34,3 +34,15 @@ def test_a_file_that_keeps_changing_is_named(user):
     assert "checkpoint/train.log keeps changing" in warning
     assert user.items(job, "artifacts") == []
     user.wait(user.cancel(job))
+
+
+def test_what_a_killed_program_was_writing_does_not_replace_its_checkpoint(user):
+    script = """
+    cd $TRAINSHED_CHECKPOINT_DIR; echo whole > w
+    trap 'echo half > w; kill -KILL $$' TERM
+    sleep 600 & wait
+    """
+    job = user.submit(shell(script))
+    until(lambda: user.items(job, "artifacts"))
+    assert user.wait(user.cancel(job))["exit_code"] == 137
+    assert user.artifact(job, "checkpoint/w") == b"whole\n"

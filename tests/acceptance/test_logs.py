@@ -1,11 +1,12 @@
 import random
 import sys
 from contextlib import closing
+from hashlib import sha256
 
 import httpx
 import pytest
 
-from tests.support.user import command, shell
+from tests.support.user import command, python, shell
 from tests.support.waiting import until
 from trainshed.embedded.process import Process
 
@@ -20,6 +21,29 @@ def test_both_streams_are_exact_bytes_of_any_size(user):
     job = user.succeed(shell(r"""python -c "$NOISE"; printf '\0\377\r\303' >&2""", env={"NOISE": noise}))
     assert user.log(job) == random.Random(0).randbytes(20_000_000)
     assert user.log(job, "stderr") == b"\0\xff\r\xc3"
+
+
+def test_a_split_character_10_000_carriage_returns_and_a_100_mb_line_leave_the_stream_alive(user):
+    script = r"""
+    printf '\303'; sleep 0.2; printf '\251\0\377'
+    head -c 10000 /dev/zero | tr '\0' '\r'; head -c 100000000 /dev/zero
+    echo; echo metrics: loss=1
+    """
+    job = user.submit(shell(script))
+    expected = b"\xc3\xa9\0\xff" + b"\r" * 10_000 + bytes(100_000_000) + b"\nmetrics: loss=1\n"
+    assert sha256(user.log(job, follow=True)).digest() == sha256(expected).digest()
+    assert user.wait(job)["metrics"] == {"loss": 1}
+
+
+def test_a_failure_quotes_its_traceback_and_not_its_progress_bar(user):
+    script = """
+import atexit, sys
+bars = lambda: [print(f"\\r{n}it [00:01, 9.00it/s]", end="", file=sys.stderr) for n in range(500)]
+bars(); atexit.register(bars)
+{}["epochs"]
+"""
+    message = user.run(python(script))["reason"]["message"]
+    assert (message.endswith("KeyError: 'epochs'"), "it/s" in message) == (True, False)
 
 
 @pytest.mark.parametrize(

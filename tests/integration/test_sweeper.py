@@ -75,3 +75,20 @@ def test_deleting_a_job_leaves_nothing_of_it(rig, backend):
     assert stored(backend) == []
     for table in ("jobs", "solvers", "uses", "ranks", "transitions", "log_chunks", "artifacts", "blobs"):
         assert rig.sql(f"SELECT * FROM {table}") == [], table
+
+
+def test_a_piece_of_log_that_was_sent_twice_is_kept_once(rig, backend):
+    claim = rig.running()
+    for _ in range(2):
+        logs.gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
+    sweep_after_the_grace_period(rig)
+    assert stored(backend) == [b"log"]
+
+
+def test_an_upload_that_was_left_half_way_is_swept(rig, backend):
+    upload = blobs.Upload(backend, "datafiles")
+    upload.write(bytes(1024 * 1024))
+    assert stored(backend)
+    sweep_after_the_grace_period(rig)
+    assert (stored(backend), rig.sql("SELECT * FROM blobs")) == ([], [])
+    upload.abort()

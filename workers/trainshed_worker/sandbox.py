@@ -118,7 +118,7 @@ class Bubblewrap:
         mounts += (("--bind", path, path) for path in command.writable)
         mounts += (("--dev-bind-try", node, node) for node in nodes)
         mounts.sort(key=lambda mount: len(Path(mount[-1]).parts))  # a folder before whatever lies in it
-        mounts += (("--remount-ro", path) for path in (*covered, "/") if path not in command.writable)
+        mounts += (("--remount-ro", path) for path in (*covered, Path("/")) if path not in command.writable)
         variables = (("--setenv", *pair) for pair in command.variables(_TMP).items())
         return [
             *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),

@@ -68,7 +68,8 @@ def in_use(directory: Path, while_waiting: Callable[[], None]) -> Iterator[None]
             yield
         finally:
             with suppress(FileNotFoundError):
-                os.utime(_beside(directory, "complete"))
+                now = time.time_ns()  # a file system's own clock is too coarse to keep uses in order
+                os.utime(_beside(directory, "complete"), ns=(now, now))
 
 
 def entries(root: Path, pattern: str) -> Iterator[Entry]:
