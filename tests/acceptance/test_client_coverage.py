@@ -5,11 +5,13 @@ import re
 import secrets
 
 import pytest
+from pydantic import BaseModel
 
 import trainshed.client
 from tests.support.relay import relayed
 from tests.support.user import shell
-from trainshed.client import ApiError, Client, documents
+from trainshed.client import ApiError, Client
+from trainshed.client.documents.sweeps import AddedTrials, TrialPage
 
 WITHOUT_A_METHOD = {"/v1/training-jobs/{id}/events"}
 """Made for browsers. The client follows logs and states by their own routes."""
@@ -176,11 +178,13 @@ def test_the_clients_documents_are_the_servers(user):
         ]
     )
     pages = {name for name in answers if schemas[name]["properties"].keys() == {"items", "next_cursor"}}
-    public = {name for name in trainshed.client.__all__ if hasattr(documents, name)}
-    names = (answers - pages) | references([schemas[page] for page in pages]) | public
-    assert names - public == {"AddedTrials", "TrialPage"}
-    for name in sorted(names):
-        ours = getattr(documents, name).model_json_schema()["properties"]
+    public = [getattr(trainshed.client, name) for name in trainshed.client.__all__]
+    documents = {
+        each.__name__: each for each in (*public, AddedTrials, TrialPage) if issubclass(each, BaseModel)
+    }
+    assert (answers - pages) | references([schemas[page] for page in pages]) <= documents.keys()
+    for name, document in documents.items():
+        ours = document.model_json_schema()["properties"]
         assert {field: is_nullable(ours[field]) for field in ours} == {
             field: is_nullable(schema) for field, schema in schemas[name]["properties"].items()
         }, name

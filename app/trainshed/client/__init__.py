@@ -11,31 +11,20 @@ Only the names in `__all__` are public, here and in the submodules `hyperopt`, `
 """
 
 from trainshed.client.connection import Client
-from trainshed.client.documents import (
+from trainshed.client.documents.common import Progress, Reason, Webhook
+from trainshed.client.documents.data import Datafile, Dataset
+from trainshed.client.documents.sweeps import BestTrial, Sweep, Trial
+from trainshed.client.documents.team import Capacity, NewToken, NewUser, Secret, Token, User, Worker
+from trainshed.client.documents.training import (
     Artifact,
-    BestTrial,
-    Capacity,
-    Datafile,
-    Dataset,
     DryRun,
     HistoryEntry,
     MetricPoint,
-    NewToken,
-    NewUser,
     Prediction,
     PredictionResult,
-    Progress,
     RankRecord,
-    Reason,
-    Secret,
     Solver,
-    Sweep,
-    Token,
     TrainingJob,
-    Trial,
-    User,
-    Webhook,
-    Worker,
 )
 from trainshed.client.errors import ApiError, ClientError, Unreachable
 from trainshed.domain.errors import FieldError

@@ -14,7 +14,7 @@ from gest_api.vocs import VOCS, MaximizeObjective, MinimizeObjective
 from trainshed.client.bridging.ensemble import Objective, open_ensemble
 from trainshed.client.bridging.outcomes import Outcome
 from trainshed.client.connection import Client
-from trainshed.client.documents import Sweep
+from trainshed.client.documents.sweeps import Sweep
 from trainshed.client.resources.base import Body
 
 __all__ = ["run_ensemble"]

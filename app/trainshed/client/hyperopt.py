@@ -19,7 +19,7 @@ from hyperopt.utils import coarse_utcnow
 from trainshed.client.bridging.ensemble import Ensemble, Objective, open_ensemble
 from trainshed.client.bridging.outcomes import Outcome
 from trainshed.client.connection import Client
-from trainshed.client.documents import Reason
+from trainshed.client.documents.common import Reason
 from trainshed.client.errors import ClientError
 from trainshed.client.resources.base import Body
 
@@ -140,7 +140,8 @@ class TrainshedTrials(hyperopt.Trials):  # type: ignore[misc]
 
             def tell(doc: _Doc, outcome: Outcome) -> None:
                 search.record(doc, outcome)
-                bar.postfix = f"best loss: {search.best_loss}"
+                if search.best_loss is not None:
+                    bar.postfix = f"best loss: {search.best_loss}"
                 bar.update(int(outcome.state != "cancelled"))
                 if self.fmin_cancelled_reason is None and search.should_stop_after(doc):
                     self.fmin_cancelled_reason = _BY_EARLY_STOP

@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 from trainshed.client.bridging.ensemble import Objective, open_ensemble
 from trainshed.client.bridging.outcomes import Outcome
 from trainshed.client.connection import Client
-from trainshed.client.documents import Sweep
+from trainshed.client.documents.sweeps import Sweep
 from trainshed.client.errors import ClientError
 from trainshed.client.resources.base import Body
 

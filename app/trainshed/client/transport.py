@@ -1,21 +1,18 @@
 """Internal. HTTP for the client: the address, the token, retries and problem documents."""
 
 import ipaddress
-import json
 import random
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from typing import TypeVar
-from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from trainshed import __version__
-from trainshed.client.documents import Page
+from trainshed.client.documents.common import Page
+from trainshed.client.encoding import if_match, json_body, once
 from trainshed.client.errors import ApiError, ClientError, Unreachable
 from trainshed.domain.errors import FieldError
 
@@ -129,13 +126,13 @@ class Transport:
         key: str | None = None,
         query: Query | None = None,
     ) -> Document:
-        return _document(kind, self._call(self._request("POST", path, query, _once(key), _json(body))))
+        return _document(kind, self._call(self._request("POST", path, query, once(key), json_body(body))))
 
     def upload(
         self, kind: type[Document], path: str, query: Query, content: Iterable[bytes], size: int | None
     ) -> Document:
         """`content` is iterated again for each retry."""
-        headers = {**_once(None), "Content-Type": "application/octet-stream"}
+        headers = {**once(None), "Content-Type": "application/octet-stream"}
         if size is not None:
             headers["Content-Length"] = str(size)
         return _document(kind, self._call(self._request("POST", path, query, headers, content)))
@@ -149,11 +146,13 @@ class Transport:
         version: int | None = None,
     ) -> Document:
         """For a change, such as a cancel or an edit, that does no more when it is repeated."""
-        return _document(kind, self._call(self._request(method, path, None, _if_match(version), _json(body))))
+        return _document(
+            kind, self._call(self._request(method, path, None, if_match(version), json_body(body)))
+        )
 
     def delete(self, path: str, version: int | None = None) -> None:
         try:
-            self._call(self._request("DELETE", path, None, _if_match(version)))
+            self._call(self._request("DELETE", path, None, if_match(version)))
         except ApiError as error:
             if error.status != 404:  # which is also the answer to a retry of a delete that worked
                 raise
@@ -204,45 +203,9 @@ class Transport:
         return self._retry_seconds if self._has_answered else min(self._retry_seconds, _FIRST_CONTACT_SECONDS)
 
 
-def route(*segments: str) -> str:
-    for segment in segments:
-        # These would turn the path into that of another route.
-        if segment in ("", ".", ".."):
-            raise ClientError(f"{segment!r} is no id or name.", code="invalid_input")
-    return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
-
-
 def unexpected(response: httpx.Response, missing: str) -> ClientError:
     message = f"{_describe(response)} with no {missing}. Is that a Trainshed server?"
     return ClientError(message, code="unexpected_response")
-
-
-def _once(key: str | None) -> dict[str, str]:
-    return {"Idempotency-Key": quote(key or str(uuid.uuid4()))}
-
-
-def _if_match(version: int | None) -> dict[str, str]:
-    return {} if version is None else {"If-Match": f'"{version}"'}
-
-
-def _json(body: Mapping[str, object] | None) -> bytes | None:
-    if body is None:
-        return None
-    try:
-        # NaN goes as it is, since the server's refusal names the field that holds it.
-        return json.dumps(body, default=_plain).encode()
-    except (TypeError, ValueError) as error:
-        raise ClientError(f"The request cannot be sent as JSON: {error}.", code="invalid_input") from None
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if hasattr(value, "tolist"):  # NumPy's scalars and arrays, and their kin
-        return value.tolist()
-    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def _server_url(text: str) -> httpx.URL:

@@ -8,7 +8,9 @@ from typing import Any, Generic, TypeVar
 from trainshed.client.bridging import functions
 from trainshed.client.bridging.outcomes import Outcome, log
 from trainshed.client.connection import Client
-from trainshed.client.documents import Reason, Solver, Sweep
+from trainshed.client.documents.common import Reason
+from trainshed.client.documents.sweeps import Sweep
+from trainshed.client.documents.training import Solver
 from trainshed.client.errors import ApiError, ClientError
 from trainshed.client.resources.base import Body
 
@@ -63,7 +65,7 @@ class Ensemble(Generic[Handle]):
             self._sweeps.cancel(self.sweep.id)
 
     def _has_room(self) -> bool:
-        """Points are drawn as late as can be, to learn from more results. The room changes with the workers."""
+        """Points are drawn late, to learn from more results. The room changes as workers come and go."""
         return len(self._unfinished) < self._sweeps.get(self.sweep.id).effective_parallelism
 
     def _start(self, handle: Handle, point: object, tell: Callable[[Handle, Outcome], None]) -> None:

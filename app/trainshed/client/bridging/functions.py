@@ -17,7 +17,7 @@ import cloudpickle
 
 from trainshed.client.bridging import program
 from trainshed.client.connection import Client
-from trainshed.client.documents import Solver
+from trainshed.client.documents.training import Solver
 from trainshed.client.errors import ClientError
 from trainshed.client.resources.base import Body
 

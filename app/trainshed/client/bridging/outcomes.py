@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from trainshed.client.bridging.program import NOTES
-from trainshed.client.documents import Reason, Trial
+from trainshed.client.documents.common import Reason
+from trainshed.client.documents.sweeps import Trial
 from trainshed.client.errors import ClientError
 
 log = logging.getLogger("trainshed.client")

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar, Generic, TypeVar
 
 from trainshed.client import logs
-from trainshed.client.documents import Work
+from trainshed.client.documents.common import Work
+from trainshed.client.encoding import route
 from trainshed.client.logs import Stream
-from trainshed.client.transport import Document, QueryValue, Transport, route
+from trainshed.client.transport import Document, QueryValue, Transport
 
 Body = Mapping[str, object]
 WorkT = TypeVar("WorkT", bound=Work)

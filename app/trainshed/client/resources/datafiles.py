@@ -2,7 +2,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from trainshed.client.documents import Datafile
+from trainshed.client.documents.data import Datafile
 from trainshed.client.errors import ClientError
 from trainshed.client.resources.base import Body, Logged
 from trainshed.client.transfers import FileContent, OnProgress, UploadBody, destination, download, inside

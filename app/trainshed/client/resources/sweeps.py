@@ -3,7 +3,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trainshed.client.documents import FINAL_STATES, AddedTrials, Sweep, Trial, TrialPage
+from trainshed.client.documents.common import FINAL_STATES
+from trainshed.client.documents.sweeps import AddedTrials, Sweep, Trial, TrialPage
 from trainshed.client.resources.base import Body, Steerable
 from trainshed.client.transfers import OnProgress, destination, download
 from trainshed.client.transport import PAGE_SIZE

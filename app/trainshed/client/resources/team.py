@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from trainshed.client.documents import NewToken, NewUser, Secret, Token, User, Worker
+from trainshed.client.documents.team import NewToken, NewUser, Secret, Token, User, Worker
 from trainshed.client.resources.base import Body, Deletable, Listed
 from trainshed.client.transport import Document
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainshed.client.documents import (
+from trainshed.client.documents.data import Dataset
+from trainshed.client.documents.training import (
     Artifact,
-    Dataset,
     DryRun,
     HistoryEntry,
     MetricPoint,

@@ -1,0 +1,59 @@
+from datetime import datetime
+
+from pydantic import Field
+
+from trainshed.client.documents.common import (
+    Answer,
+    Fields,
+)
+
+
+class User(Answer):
+    id: str
+    username: str
+    admin: bool
+    disabled: bool
+    limits: Fields
+    created_at: datetime
+
+
+class NewUser(User):
+    token: str | None = Field(repr=False)
+
+
+class Token(Answer):
+    id: str
+    user_id: str
+    name: str
+    expires_at: datetime | None
+    created_at: datetime
+
+
+class NewToken(Token):
+    token: str | None = Field(repr=False)
+
+
+class Secret(Answer):
+    name: str
+    created_at: datetime
+    updated_at: datetime
+
+
+class Capacity(Answer):
+    cpus: float
+    memory_mb: int
+    gpus: int
+
+
+class Worker(Answer):
+    id: str
+    state: str
+    host: str
+    pid: int
+    address: str
+    isolation: str
+    abilities: list[str]
+    capacity: Capacity
+    free: Capacity
+    created_at: datetime
+    seen_at: datetime
