@@ -58,7 +58,6 @@ def test_package_caches_count_with_environments_and_datasets_apart(machine):
     for name in ("content", "more"):
         with machine.rank() as context, caching.adding_to(context, machine.root / "packages/bob") as cache:
             fill(cache, name)
-    caching.trim(machine.settings)
     assert machine.cached() == ["datasets/a", "datasets/b", "packages/bob"]
 
 

@@ -190,6 +190,9 @@ def test_a_private_folder_stays_hidden_under_a_shown_one_by_any_name(sandbox, tm
     link.symlink_to(disk)
     job.mkdir()
     sandbox = sandboxes.best_available(Settings(sandbox_paths=(disk, link)), [disk / "private"], job)
-    script = f"cat {link}/public {disk}/private/secret {link}/private/secret"
-    with sandbox.start(sandboxes.Command(["/bin/sh", "-c", script], job, {}, job, [job])) as process:
-        assert process.communicate()[0] == b"public"
+    script = f"for top in {disk} {link} /mounted; do cat $top/public $top/private/secret; done"
+    command = sandboxes.Command(
+        ["/bin/sh", "-c", script], job, {}, job, [job], mounts={Path("/mounted"): disk}
+    )
+    with sandbox.start(command) as process:
+        assert process.communicate()[0] == b"public" * 3

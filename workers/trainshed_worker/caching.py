@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainshed.runtimes import cache
@@ -30,13 +30,15 @@ def use(context: RankContext, directory: Path, build: Callable[[Path], object]) 
 
 @contextmanager
 def adding_to(context: RankContext, directory: Path) -> Iterator[Path]:
-    """For a directory that grows with use, as a user's package cache does."""
+    """For a directory that grows with use, as a user's package and download caches do."""
+    context.cleanup.callback(trim, context.backend.settings)
     with cache.in_use(directory, context.control.check):
         cache.ensure_built(directory, lambda _: None, context.control.check)
         try:
             yield directory
         finally:
-            cache.record_size(directory)
+            with suppress(OSError):  # a full disk; the next use measures it
+                cache.record_size(directory)
 
 
 def trim(settings: Settings) -> None:
@@ -47,7 +49,7 @@ def trim(settings: Settings) -> None:
     # Environments that belong to no user are the service's own, and stay.
     for patterns, limit in (
         (["datasets/*"], settings.max_dataset_cache_bytes),
-        (["environments/*/*", "packages/*"], settings.max_environment_cache_bytes),
+        (["environments/*/*", "packages/*", "downloads/*"], settings.max_environment_cache_bytes),
     ):
         try:
             entries = sorted(

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -44,9 +44,13 @@ class Command:
     tmp: Path
     writable: Sequence[Path]
     readable: Sequence[Path] = ()
+    mounts: Mapping[Path, Path] = field(default_factory=dict)
+    """Paths to show read-only in another place, by that place. It takes a sandbox."""
     gpus: Sequence[Gpu] = ()
     memory_mb: int = 0
     """For all its processes together. 0 is no limit."""
+    links: Mapping[Path, Path] = field(default_factory=dict)
+    """Symbolic links to make, where there is a sandbox and nothing shown is in their way."""
     needs_network: bool = False
     """Keep the network even where jobs have none: for installing requirements and importing URLs."""
 
@@ -109,32 +113,42 @@ class Bubblewrap:
             yield warden
 
     def _options(self, command: Command) -> list[str | Path]:
-        shown = _outermost([*self._shown, *command.readable], self._hidden)
-        covered = list(dict.fromkeys(self._hidden_among(shown)))
-        nodes = dict.fromkeys(node for gpu in command.gpus for node in gpu.nodes)
-        mounts: list[tuple[str | Path, ...]] = [("--bind", command.tmp, _TMP)]
-        mounts += (("--ro-bind", path, path) for path in shown)
-        mounts += (("--tmpfs", path) for path in covered)
-        mounts += (("--bind", path, path) for path in command.writable)
-        mounts += (("--dev-bind-try", node, node) for node in nodes)
-        mounts.sort(key=lambda mount: len(Path(mount[-1]).parts))  # a folder before whatever lies in it
-        mounts += (("--remount-ro", path) for path in (*covered, Path("/")) if path not in command.writable)
         variables = (("--setenv", *pair) for pair in command.variables(_TMP).items())
         return [
             *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
             *(() if self._network or command.needs_network else ("--unshare-net",)),
             *("--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
-            *(part for option in (*mounts, *variables) for part in option),
+            *(part for option in (*self._mounts(command), *variables) for part in option),
             *("--chdir", command.cwd),
         ]
 
-    def _hidden_among(self, shown: Sequence[Path]) -> Iterator[Path]:
-        """Where private folders would appear, also under a shown path that is a link."""
-        for path in shown:
-            real = path.resolve()
+    def _mounts(self, command: Command) -> list[tuple[str | Path, ...]]:
+        outermost = _outermost([*self._shown, *command.readable], self._hidden)
+        shown = {**{path: path for path in outermost}, **command.mounts}
+        covered = list(dict.fromkeys(self._hidden_among(shown)))
+        nodes = dict.fromkeys(node for gpu in command.gpus for node in gpu.nodes)
+        taken = [*shown, *command.writable]
+        mounts: list[tuple[str | Path, ...]] = [("--bind", command.tmp, _TMP)]
+        mounts += (("--ro-bind", source, place) for place, source in shown.items())
+        mounts += (("--tmpfs", path) for path in covered)
+        mounts += (("--bind", path, path) for path in command.writable)
+        mounts += (("--dev-bind-try", node, node) for node in nodes)
+        mounts += (
+            ("--symlink", target, link)
+            for link, target in command.links.items()
+            if not any(link.is_relative_to(path) or path.is_relative_to(link) for path in taken)
+        )
+        mounts.sort(key=lambda mount: len(Path(mount[-1]).parts))  # a folder before whatever lies in it
+        mounts += (("--remount-ro", path) for path in (*covered, Path("/")) if path not in command.writable)
+        return mounts
+
+    def _hidden_among(self, shown: Mapping[Path, Path]) -> Iterator[Path]:
+        """Where private folders would appear, also by way of a link."""
+        for place, source in shown.items():
+            real = source.resolve()
             for hidden in self._hidden:
                 if hidden.is_relative_to(real) and hidden.exists():
-                    yield path / hidden.relative_to(real)
+                    yield place / hidden.relative_to(real)
 
 
 def _lifeline(group: int) -> subprocess.Popen[bytes]:
