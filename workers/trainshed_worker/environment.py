@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from pydantic import JsonValue
 from trainshed.domain.ids import RankId
 from trainshed.domain.resources import Resources
 from trainshed.settings import CERTIFICATE_VARIABLES, Settings, variables_for_jobs
-from trainshed.trainers.command import as_argument
 from trainshed.trainers.protocol import Gang, Site
+from trainshed_worker import sagemaker
 from trainshed_worker.workspace import Workspace
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -41,6 +40,7 @@ def for_job(
     rank: RankId, site: Site, resources: Resources, params: Mapping[str, JsonValue], splits: Sequence[str]
 ) -> dict[str, str]:
     paths, threads = site.paths, math.ceil(resources.millicpus / 1000)
+    interface = _interface(site.gang) if site.gang.nodes > 1 else "lo"
     variables = {
         "TRAINSHED_DATA_DIR": paths.data,
         "TRAINSHED_MODEL_DIR": paths.model,
@@ -53,33 +53,14 @@ def for_job(
         "TRAINSHED_RANK": rank.rank,
         "TRAINSHED_NODES": site.gang.nodes,
         **dict.fromkeys(_THREAD_COUNTS, threads),
-        **_sagemaker(site, threads, params, splits),
-        **_torch(site.gang),
+        **sagemaker.variables(rank.job_id, site, threads, params, splits, interface),
+        **_torch(site.gang, interface),
     }
     return {name: str(value) for name, value in variables.items()}
 
 
-def _sagemaker(
-    site: Site, threads: int, params: Mapping[str, JsonValue], splits: Sequence[str]
-) -> dict[str, object]:
-    paths, hosts = site.paths, [f"algo-{number + 1}" for number in range(site.gang.nodes)]
+def _torch(gang: Gang, interface: str | None) -> dict[str, object]:
     return {
-        "SM_MODEL_DIR": paths.model,
-        "SM_OUTPUT_DIR": paths.output,
-        "SM_OUTPUT_DATA_DIR": paths.output,
-        "SM_CHANNELS": json.dumps(sorted(splits)),
-        **{f"SM_CHANNEL_{_upper(split)}": paths.data / split for split in splits},
-        "SM_HPS": json.dumps(params),
-        **{f"SM_HP_{_upper(name)}": as_argument(value) for name, value in params.items()},
-        "SM_HOSTS": json.dumps(hosts),
-        "SM_CURRENT_HOST": hosts[site.gang.rank],
-        "SM_NUM_CPUS": threads,
-        "SM_NUM_GPUS": site.gpus,
-    }
-
-
-def _torch(gang: Gang) -> dict[str, object]:
-    variables: dict[str, object] = {
         "MASTER_ADDR": gang.leader,
         "MASTER_PORT": gang.port,
         "RANK": gang.rank,
@@ -89,13 +70,11 @@ def _torch(gang: Gang) -> dict[str, object]:
         "PET_MASTER_PORT": gang.port,
         "PET_NODE_RANK": gang.rank,
         "PET_NNODES": gang.nodes,
+        # Gloo would use the address of the host's name, which is often a loopback one.
+        **({"GLOO_SOCKET_IFNAME": interface} if interface and gang.nodes > 1 else {}),
     }
-    # Gloo would use the address of the host's name, which is often a loopback one.
-    for interface, addresses in psutil.net_if_addrs().items() if gang.nodes > 1 else ():
-        if any(each.address == gang.address for each in addresses):
-            variables["GLOO_SOCKET_IFNAME"] = interface
-    return variables
 
 
-def _upper(name: str) -> str:
-    return re.sub(r"\W", "_", name).upper()
+def _interface(gang: Gang) -> str | None:
+    owners = psutil.net_if_addrs().items()
+    return next((name for name, own in owners if any(each.address == gang.address for each in own)), None)

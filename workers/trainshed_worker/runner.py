@@ -11,7 +11,6 @@ from trainshed.services import assignments, attempts, leases
 from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
 from trainshed.services.leases import Superseded
-from trainshed.trainers.protocol import Plan
 from trainshed_worker import checkpoints, collection, disks, job_files, reporting, staging, transfer, verdicts
 from trainshed_worker.context import RankContext
 from trainshed_worker.control import Control, Repeater, Stopped
@@ -78,7 +77,7 @@ class _Run:
             staged = staging.stage(self._context)
             self._ending.warnings += staged.warnings
             with _blamed_on(self._ending):
-                self._run(staged.plan)
+                self._run(staged)
             self._warn_the_gang()
             self._reporter.phase = "uploading"
             if staged.collect:
@@ -98,9 +97,9 @@ class _Run:
         control.note_trouble()
         control.persist(lambda: attempts.report_trouble(context.backend, control.claim, control.troubled_for))
 
-    def _run(self, plan: Plan) -> None:
-        context, reporter = self._context, self._reporter
-        commands = staging.commands(context, plan)
+    def _run(self, staged: Staged) -> None:
+        context, reporter, plan = self._context, self._reporter, staged.plan
+        commands = staging.commands(context, staged)
         reporter.metrics.reader = plan.reader
         self._checkpoints.select = plan.select_checkpoint if self._leads else lambda names: ()
         masked = {stream: MaskedStream(self._mask, tee.write) for stream, tee in reporter.tees.items()}

@@ -1,6 +1,8 @@
-"""Python environments for jobs, on the interpreter that runs the service."""
+"""Python environments for jobs, and the interpreters under them."""
 
 import hashlib
+import platform
+import shutil
 import sys
 import venv
 from collections.abc import Sequence
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import uv
 
+from trainshed.runtimes import conda
 from trainshed.runtimes.cache import ensure_built
 from trainshed.settings import Settings
 
@@ -25,25 +28,27 @@ def interpreter_paths() -> list[Path]:
     ]
 
 
+def other_interpreter(settings: Settings, version: str | None) -> Path | None:
+    """The system's Python of this version, or else conda-forge's. None if the service's own will do."""
+    if version is None or f"{platform.python_version()}.".startswith(f"{version}."):
+        return None
+    if found := shutil.which(f"python{version}", path="/usr/local/bin:/usr/bin"):
+        return Path(found).resolve()
+    return conda.prefix(settings, "python", f"{version}.*") / "bin" / "python"
+
+
 def plain_environment(settings: Settings) -> Path:
     """For jobs without requirements: a `python` that sees the machine's own packages."""
     builder = venv.EnvBuilder(system_site_packages=True, symlinks=True)
-    return ensure_built(settings.cache_dir / "environments" / _fingerprint([]), builder.create)
+    return ensure_built(settings.cache_dir / "environments" / fingerprint([]), builder.create)
 
 
-def environment_path(settings: Settings, user_id: str, requirements: Sequence[str]) -> Path:
-    """Each user has their own, because installing a package can run that user's code."""
-    return settings.cache_dir / "environments" / user_id / _fingerprint(requirements)
-
-
-def package_cache(settings: Settings, user_id: str) -> Path:
-    return settings.cache_dir / "packages" / user_id
-
-
-def build_commands(environment: Path, requirements_file: Path, cache: Path) -> list[list[str]]:
+def build_commands(
+    environment: Path, requirements_files: Sequence[Path], cache: Path, python: Path | None = None
+) -> list[list[str]]:
     common = [uv.find_uv_bin(), "--no-config", "--no-progress", "--color=never", f"--cache-dir={cache}"]
     return [
-        [*common, "venv", "--allow-existing", f"--python={interpreter()}", str(environment)],
+        [*common, "venv", "--allow-existing", f"--python={python or interpreter()}", str(environment)],
         # Jobs see the environment read-only, so they could never write the bytecode themselves.
         [
             *common,
@@ -52,11 +57,11 @@ def build_commands(environment: Path, requirements_file: Path, cache: Path) -> l
             "--compile-bytecode",
             "--link-mode=copy",
             f"--python={environment}",
-            f"--requirements={requirements_file}",
+            *(f"--requirements={file}" for file in requirements_files),
         ],
     ]
 
 
-def _fingerprint(requirements: Sequence[str]) -> str:
-    identity = "\n".join([str(interpreter()), sys.version, *requirements])
+def fingerprint(parts: Sequence[str]) -> str:
+    identity = "\n".join([str(interpreter()), sys.version, *parts])
     return hashlib.sha256(identity.encode()).hexdigest()[:20]

@@ -45,7 +45,8 @@ Work = Training | Preparation | Predicting | Import
 
 @dataclass(frozen=True)
 class Assignment:
-    user_id: str
+    realm: str
+    """Whose caches it may use: its user's, kept apart for each other user whose code they run."""
     nodes: int
     resources: Resources
     work: Work
@@ -59,7 +60,13 @@ def load(backend: Backend, claim: Claim) -> Assignment:
         resumes = job.attempt > 1 or job.retry_of is not None
         checkpoint = artifacts.contents(tx, job.id, Folder.CHECKPOINT) if resumes else {}
         work, variables = _work(backend, tx, job), secrets.for_job(backend, tx, job)
-        return Assignment(job.user_id, job.nodes, Resources.of(job), work, checkpoint, variables)
+        return Assignment(_realm(tx, job), job.nodes, Resources.of(job), work, checkpoint, variables)
+
+
+def _realm(tx: Transaction, job: JobRow) -> str:
+    trained = tx.get_one(JobRow, job.training_job_id) if isinstance(job, PredictionRow) else job
+    authors = [tx.get_one(SolverRow, trained.solver_id).user_id] if trained.solver_id else []
+    return "+".join(dict.fromkeys([job.user_id, trained.user_id, *authors]))
 
 
 def _work(backend: Backend, tx: Transaction, job: JobRow) -> Work:

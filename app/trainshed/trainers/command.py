@@ -19,8 +19,9 @@ MAX_COMMAND_BYTES = 100_000
 
 _PLACEHOLDER = re.compile(r"\{\{ *([^\W\d][\w.-]*) *\}\}")
 _LOCAL_REQUIREMENT = re.compile(
-    r"""^(?!\#) (?: (?!.*://) (?: -[rce] | --(?:requirement|constraint|editable) | [./~] | \S+\.(?:txt|whl)$ )
-                 | .*file:// )""",
+    r"""^(?!\#) (?: (?!.*://) (?: -[rcef] | --(?:requirement|constraint|editable|find-links)
+                                | [./~] | [\w.-]+/ | \S+\.(?:txt|whl)$ )
+                 | .*file: )""",
     re.VERBOSE,
 )
 
@@ -31,12 +32,17 @@ def _not_reserved(name: str) -> str:
     return name
 
 
+def first_local_requirement(lines: str) -> str | None:
+    """A line of a requirements file that names a path, as `-r` and `-e .` do."""
+    return next(
+        (line for line in lines.splitlines() if _LOCAL_REQUIREMENT.search(line.partition(" #")[0].strip())),
+        None,
+    )
+
+
 def _names_no_local_file(lines: str) -> str:
-    for line in lines.splitlines():
-        if _LOCAL_REQUIREMENT.search(line.partition(" #")[0].strip()):
-            raise ValueError(
-                f"{line!r} names a local path, which the install cannot see; list the packages themselves"
-            )
+    if line := first_local_requirement(lines):
+        raise ValueError(f"{line!r} names a local path; put it in a requirements.txt at the top of the code")
     return lines
 
 
@@ -52,6 +58,8 @@ class CommandSpec(Strict):
     """An archive or single file, which becomes the working directory."""
     requirements: list[Requirement] = Field(default=[], max_length=2000)
     """Lines as in a requirements file, installed into a cached Python environment."""
+    python: str | None = Field(default=None, pattern=r"^3\.[0-9]{1,2}(\.[0-9]{1,2})?$")
+    """The interpreter's version, such as "3.12". By default it is the worker's."""
     env: dict[VariableName, Text] = Field(default={}, max_length=500)
     secrets: list[VariableName] = Field(default=[], max_length=50)
     """Names of secrets of the user who submits the job, each of which becomes a variable."""
@@ -90,7 +98,7 @@ class CommandTrainer:
     def plan(self, recipe: Recipe[CommandSpec], site: Site) -> Plan:
         spec = recipe.spec
         return Plan(
-            runtime=PythonRuntime(spec.requirements),
+            runtime=PythonRuntime(spec.requirements, spec.python),
             steps=[Step(_argv(spec.command, recipe.params, as_flags=spec.params_as_flags))],
             reader=MetricLines(spec.metrics),
             code_datafile_id=spec.code_datafile_id,

@@ -94,9 +94,11 @@ class CaffeRuntime:
 
 @dataclass(frozen=True)
 class PythonRuntime:
-    """A `python` that has these requirements installed."""
+    """A `python` that has these requirements installed, and those in the code's `requirements.txt`."""
 
     requirements: Sequence[str] = ()
+    version: str | None = None
+    """Such as 3.12. None is the worker's own."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from trainshed.services.assignments import Predicting, Training
 from trainshed.services.datasets import Preparation
 from trainshed.services.imports import Import
-from trainshed.trainers.protocol import Plan
 from trainshed_worker import environment, provision
 from trainshed_worker.context import RankContext
 from trainshed_worker.sandbox import Command
@@ -27,9 +26,9 @@ def stage(context: RankContext) -> Staged:
     return staged
 
 
-def commands(context: RankContext, plan: Plan) -> list[Command]:
+def commands(context: RankContext, staged: Staged) -> list[Command]:
     """One for each of the plan's steps."""
-    workspace = context.workspace
+    workspace, plan = context.workspace, staged.plan
     runtime = provision.provide(context, plan.runtime)
     basics = environment.basics(context.backend.settings, workspace, runtime.programs)
     readable = [workspace.inputs, *runtime.readable, *plan.readable, *environment.certificate_paths(basics)]
@@ -40,10 +39,12 @@ def commands(context: RankContext, plan: Plan) -> list[Command]:
             workspace.paths().code,
             env,
             workspace.tmp,
-            [workspace.job],
+            [workspace.job, *runtime.writable],
             readable,
             gpus=context.gpus,
             memory_mb=context.assignment.resources.memory_mb,
+            links=staged.links,
+            needs_network=isinstance(context.assignment.work, Import),
         )
         for step in plan.steps
     ]

@@ -1,7 +1,7 @@
 """What staging leaves ready."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainshed.services.attempts import Ending
@@ -16,5 +16,7 @@ class Staged:
     result_file: Path
     max_result_bytes: int = MAX_RESULT_BYTES
     warnings: Sequence[str] = ()
+    links: Mapping[Path, Path] = field(default_factory=dict)
+    """Made inside the sandbox."""
     collect: Callable[[Ending], None] | None = None
     """For work that leaves something other than outputs, a result and a model: stores that instead."""

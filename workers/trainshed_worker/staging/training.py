@@ -5,7 +5,7 @@ from dataclasses import replace
 from trainshed.domain.datasets import DatasetFormat
 from trainshed.services.assignments import Training
 from trainshed.trainers.protocol import Site
-from trainshed_worker import environment
+from trainshed_worker import environment, sagemaker
 from trainshed_worker.context import RankContext
 from trainshed_worker.staging import datasets, inputs, shards
 from trainshed_worker.staging.staged import Staged
@@ -38,4 +38,4 @@ def stage(context: RankContext, work: Training) -> Staged:
     )
     readable = [*(data.readable if data else []), *plan.readable]
     plan = replace(plan, env={**variables, **plan.env}, readable=readable)
-    return Staged(plan, paths.output / "result.json", warnings=warnings)
+    return Staged(plan, paths.output / "result.json", warnings=warnings, links=sagemaker.links(site.paths))

@@ -203,7 +203,7 @@ class _OnlyTheServerKnows(Exception):
 class _NoSources:
     """Ends a trainer's check at the point where it needs what only the server has."""
 
-    def datafile_text(self, spec_field: str) -> NoReturn:
+    def datafile_text(self, spec_field: str, max_bytes: int = 0) -> NoReturn:
         raise _OnlyTheServerKnows
 
     def caffe_schema(self) -> NoReturn:

@@ -1,0 +1,75 @@
+"""A job's facts under the names that SageMaker's script mode gives them."""
+
+import json
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from trainshed.trainers.command import as_argument
+from trainshed.trainers.protocol import JobPaths, Site
+
+_CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
+
+
+def variables(
+    job_id: str,
+    site: Site,
+    cpus: int,
+    params: Mapping[str, JsonValue],
+    splits: Sequence[str],
+    interface: str | None,
+) -> dict[str, str]:
+    paths, hosts = site.paths, [f"algo-{number + 1}" for number in range(site.gang.nodes)]
+    place: dict[str, JsonValue] = {
+        "current_host": hosts[site.gang.rank],
+        "hosts": [*hosts],
+        "network_interface_name": interface or "",
+    }
+    channels: dict[str, JsonValue] = {split: str(paths.data / split) for split in sorted(splits)}
+    facts: dict[str, JsonValue] = {
+        **place,
+        "resource_config": place,
+        "input_data_config": {split: {**_CHANNEL} for split in channels},
+        "model_dir": str(paths.model),
+        "module_dir": str(paths.code),
+        "output_dir": str(paths.output),
+        "output_data_dir": str(paths.output),
+        "num_cpus": cpus,
+        "num_gpus": site.gpus,
+        "num_neurons": 0,
+        "log_level": logging.INFO,
+    }
+    whole = {"job_name": job_id, "is_master": site.gang.rank == 0, "master_hostname": hosts[0]}
+    named: dict[str, JsonValue] = {
+        **facts,
+        **{f"channel_{split}": path for split, path in channels.items()},
+        **{f"hp_{name}": value for name, value in params.items()},
+        "channels": [*channels],
+    }
+    found = {spelling: as_argument(value) for name, value in named.items() for spelling in _spellings(name)}
+    return found | {
+        "SM_HPS": json.dumps(params),
+        "SM_TRAINING_ENV": json.dumps(
+            {**facts, **whole, "channel_input_dirs": channels, "hyperparameters": params}
+        ),
+    }
+
+
+def links(paths: JobPaths) -> dict[Path, Path]:
+    """For scripts that spell out the folders of SageMaker's containers."""
+    folders = {
+        "model": paths.model,
+        "output/data": paths.output,
+        "checkpoints": paths.checkpoint,
+        "input/data": paths.data,
+        "code": paths.code,
+    }
+    return {Path("/opt/ml", name): target for name, target in folders.items()}
+
+
+def _spellings(name: str) -> set[str]:
+    """SageMaker keeps a name's hyphens, but a shell can read it only with underscores."""
+    return {"SM_" + re.sub(unwanted, "_", name).upper() for unwanted in (r"[^\w.-]", r"\W")}
