@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, Validation
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from trainshed.domain.errors import TrainshedError
+from trainshed.domain.locations import parse_location
 
 PREFIX = "TRAINSHED_"
 GIB = 1024**3
@@ -92,6 +93,13 @@ class Settings(_FromEnvironment):
         if isinstance(value, str):
             return [part.strip() for part in value.split(",") if part.strip()]
         return value
+
+    @field_validator("data_roots")
+    @classmethod
+    def _are_locations(cls, roots: tuple[str, ...]) -> tuple[str, ...]:
+        for root in roots:
+            parse_location(root)
+        return roots
 
     @property
     def heartbeat_seconds(self) -> float:

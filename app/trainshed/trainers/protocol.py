@@ -165,6 +165,8 @@ class Plan:
     """Text files to write before the first step."""
     readable: Sequence[Path] = ()
     """Further paths that the sandbox must show, such as the trainer's own scripts."""
+    mounts: Mapping[Path, Path] = field(default_factory=dict)
+    """Paths that it must show in another place, by that place."""
     env: Mapping[str, str] = field(default_factory=dict)
     stop_signal: signal.Signals = signal.SIGTERM
     model_files: Mapping[str, Path] = field(default_factory=dict)

@@ -41,6 +41,7 @@ def commands(context: RankContext, staged: Staged) -> list[Command]:
             workspace.tmp,
             [workspace.job, *runtime.writable],
             readable,
+            mounts=plan.mounts,
             gpus=context.gpus,
             memory_mb=context.assignment.resources.memory_mb,
             links=staged.links,

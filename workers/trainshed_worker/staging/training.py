@@ -37,5 +37,5 @@ def stage(context: RankContext, work: Training) -> Staged:
         facts.splits if facts else [],
     )
     readable = [*(data.readable if data else []), *plan.readable]
-    plan = replace(plan, env={**variables, **plan.env}, readable=readable)
+    plan = replace(plan, env={**variables, **plan.env}, readable=readable, mounts=data.mounts if data else {})
     return Staged(plan, paths.output / "result.json", warnings=warnings, links=sagemaker.links(site.paths))
