@@ -89,6 +89,22 @@ def test_an_import_is_cancelled_in_the_middle_of_a_download(user, web):
     user.expect(204, "DELETE", path, headers={"If-Match": str(cancelled["version"])})
 
 
+def test_a_trainer_s_checks_are_put_off_while_the_text_that_they_read_is_pending(user, web):
+    datafile = user.create("datafiles/imports", url=web.serve("/solver.prototxt", half_sent(web)))
+    solver = user.create("solvers", spec={"trainer": "caffe", "solver_datafile_id": datafile["id"]})
+    job = user.submit(solver_id=solver["id"])
+    prediction = user.create("predictions", training_job_id=job["id"], datafile_ids=[datafile["id"]])
+    assert job["reason"]["code"] == prediction["reason"]["code"] == "waiting_for_input"
+    user.expect(200, "POST", f"/v1/datafiles/{datafile['id']}/cancel")
+    assert user.wait(job)["reason"]["code"] == "input_failed"
+
+
+def test_an_import_has_the_network_that_jobs_are_denied_and_the_limit_of_an_upload(start_service, web):
+    admin = start_service(job_network=False, max_upload_bytes=len(LINES) - 1).admin
+    datafile = admin.create("datafiles/imports", url=web.serve("/a", answer(LINES)))
+    assert read(admin, datafile, wait=300)["reason"]["code"] == "too_large"
+
+
 def test_a_url_that_will_not_do_is_refused_without_being_repeated(user):
     response = user.expect(422, "POST", "/v1/datafiles/imports", json={"url": "ftp://a:hidden@127.0.0.1/x"})
     assert response.json()["errors"] == [{"field": "url", "message": "must start with http:// or https://"}]

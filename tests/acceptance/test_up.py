@@ -157,7 +157,7 @@ def test_only_the_api_has_a_port_and_everything_else_is_private(up):
 def test_it_makes_a_private_key_for_secrets_and_keeps_it(up):
     key_file, server = up.data / "secret-key", up.ready()
     key = key_file.read_text().strip()
-    assert call(server, "PUT", "/v1/secrets/TOKEN", json={"value": "hidden"}).status_code == 201
+    assert call(server, "PUT", "/secrets/TOKEN", json={"value": "hidden"}).status_code == 201
     assert stat.S_IMODE(key_file.stat().st_mode) == 0o600
     assert data_directory.secret_key(up.data) == key == up.child(WORKER).environ()["TRAINSHED_SECRET_KEY"]
     assert key not in up.output

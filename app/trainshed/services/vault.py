@@ -1,5 +1,6 @@
 """Sealed columns: writing and reading them, and moving them to a new key."""
 
+import hmac
 import logging
 from contextlib import suppress
 
@@ -28,6 +29,12 @@ def seal(backend: Backend, row: Sealed, text: str) -> None:
 
 def unseal(backend: Backend, row: Sealed) -> str:
     return _keyring(backend).open(row.sealed or b"", row.place)
+
+
+def fingerprints(backend: Backend, text: str) -> list[str]:
+    """One for each key, to recognise a text by. A plain hash would let a password in it be guessed."""
+    keys = [key.get_secret_value() for key in backend.settings.secret_key]
+    return [hmac.digest(key.encode(), text.encode(), "sha256").hex() for key in (*keys, "")]
 
 
 def reseal(backend: Backend) -> None:
