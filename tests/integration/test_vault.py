@@ -13,7 +13,7 @@ from trainshed.schemas.datafiles import ImportRequest
 from trainshed.schemas.jobs import JobRequest
 from trainshed.schemas.secrets import SecretRequest
 from trainshed.services import assignments, imports, jobs, secrets, submission, vault, webhooks
-from trainshed.services.idempotency import Once
+from trainshed.services.idempotency import KeyReused, Once
 
 URL = "http://127.0.0.1/data"
 WEBHOOK = {"url": URL, "secret": "shared"}
@@ -69,6 +69,19 @@ def test_once_everything_has_moved_to_a_new_key_the_old_one_can_go(rig, backend)
     jobs.cancel(backend, ADMIN, JobKind.IMPORT, datafile, None)
     assert rig.sql("SELECT sealed FROM imports") == [(None,)]
     assert assignment(rig, job, rig.join()).secrets == {"TOKEN": "value"}
+
+
+def test_a_repeated_request_is_recognised_across_a_rotation_but_not_without_the_key(backend):
+    def send():
+        return imports.create(backend, Once(ADMIN, "k"), ImportRequest(url=f"{URL}?password=weak")).id
+
+    use_keys(backend, "old")
+    first = send()
+    use_keys(backend, "new", "old")
+    assert send() == first
+    use_keys(backend)
+    with pytest.raises(KeyReused):
+        send()
 
 
 def test_a_worker_with_another_key_says_so(rig, backend):

@@ -33,6 +33,7 @@ def up(
     from trainshed.embedded import stack
     from trainshed.embedded.discovery import announce
     from trainshed.settings import PREFIX, Settings, load
+    from trainshed_worker import hardware
 
     settings = load(Settings)
     if data_dir:
@@ -41,10 +42,13 @@ def up(
     token_file = shlex.quote(str(settings.admin_token_file))
     token = f"${PREFIX}ADMIN_TOKEN" if settings.admin_token else f"$(cat {token_file})"
 
+    gpus = [gpu.name for gpu in hardware.find_gpus(settings)]
+    layout = stack.Layout(host, port, workers, cpus, hardware.memory_mb(settings), gpus)
+
     _interrupt_on_signals()
     with (
         suppress(KeyboardInterrupt),
-        stack.running_stack(settings, stack.Layout(host, port, workers, cpus)) as server,
+        stack.running_stack(settings, layout) as server,
         announce(settings, server),
     ):
         typer.echo(

@@ -1,6 +1,5 @@
 """Idempotency-Key: a repeated request to create something returns what the first one made."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import InvalidInput, Unauthenticated
 from trainshed.schemas.common import Document
+from trainshed.services import vault
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
@@ -48,13 +48,13 @@ class Once:
     ) -> DocumentT:
         """Run `check`, which may be slow, and then `insert_rows`, unless this key has done so already."""
         body = json.dumps([document.__name__, request.model_dump(mode="json")], sort_keys=True)
-        fingerprint = hashlib.sha256(body.encode()).hexdigest()
-        while (first := self._first_result(backend, fingerprint)) is None:
+        fingerprints = vault.fingerprints(backend, body)
+        while (first := self._first_result(backend, fingerprints)) is None:
             check()
             try:
                 with backend.transaction() as tx:
                     self._hold_user(tx)
-                    record = self._take_key(tx, fingerprint)
+                    record = self._take_key(tx, fingerprints[0])
                     created = insert_rows(tx)
                     if record is not None:
                         record.document = created.model_dump_json(exclude={"token"})
@@ -68,12 +68,12 @@ class Once:
         if tx.scalar(user.with_for_update(read=True, key_share=True)) is None:
             raise Unauthenticated("This token's user has been deleted.")
 
-    def _first_result(self, backend: Backend, fingerprint: str) -> str | None:
+    def _first_result(self, backend: Backend, fingerprints: list[str]) -> str | None:
         if self.key is None:
             return None
         with backend.transaction() as tx:
             record = tx.get(IdempotencyRow, (self.caller.user_id, self.key))
-        if record is not None and record.fingerprint != fingerprint:
+        if record is not None and record.fingerprint not in fingerprints:
             raise KeyReused("Idempotency-Key", "was already used for a different request; send a new key")
         return record.document if record else None
 
