@@ -1,9 +1,10 @@
-"""One worker with little of everything: a 24 MB disk, short logs, a small cache and two pretend GPUs."""
+"""A service with little of everything: a 24 MB disk, short logs, a small cache and two pretend GPUs."""
 
 import gzip
-import subprocess
 import sys
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -20,45 +21,39 @@ HALF = LOG_LIMIT // 2
 OWN_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 
 
-def small_worker(service):
-    """Its directories are on a tmpfs, in a mount namespace of its own."""
-    mount, bubblewrap = service.directory / "disk", programs.bubblewrap(load(Settings))
-    mount.mkdir()
-    script = 'mount -t tmpfs -o size=24m tmpfs "$0" && exec "$1" -P -m trainshed worker --cpus 4'
-    env = service.env | {
-        "PATH": f"{bubblewrap.parent}:{service.env['PATH']}",
-        "TRAINSHED_DATA_DIR": f"{mount}/data",
-        "TRAINSHED_CACHE_DIR": f"{mount}/cache",
-    }
-    return Process(
-        "worker", [*OWN_MOUNTS, "sh", "-c", script, mount, sys.executable], env, service.directory / "log"
-    )
+@contextmanager
+def small_disk(mount):
+    """A tmpfs in a mount namespace of its own. Yields how to run a program there, and its path from here."""
+    script = 'mount -t tmpfs -o size=24m tmpfs "$0" && echo mounted && read _'
+    with Popen([*OWN_MOUNTS, "sh", "-c", script, mount], stdin=PIPE, stdout=PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("this machine lets no user make a mount namespace")
+        enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        yield enter, Path(f"/proc/{holder.pid}/root{mount}")
 
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory, postgres, redis):
-    if sys.platform != "linux" or subprocess.run([*OWN_MOUNTS, "true"]).returncode:
-        pytest.skip("this machine lets no user make a mount namespace")
+    if sys.platform != "linux":
+        pytest.skip("a small disk takes Linux's mount namespaces")
+    mount = tmp_path_factory.mktemp("disk")
     settings = {
-        "worker_gpus": "0,1",
-        "worker_memory_mb": 500,
-        "console_logs": False,
-        "max_dataset_cache_bytes": 1_500_000,
+        "data_dir": mount / "data", "cache_dir": mount / "cache", "blob_url": mount / "blobs",
+        "max_log_bytes": LOG_LIMIT, "max_dataset_cache_bytes": 1_500_000,
+        "worker_gpus": "0,1", "worker_memory_mb": 500, "console_logs": False, "blob_grace_seconds": 3,
     }
-    service = Service(
-        tmp_path_factory.mktemp("service"), postgres, redis, None, max_log_bytes=LOG_LIMIT, **settings
-    )
-    worker = small_worker(service)
-    try:
+    service = Service(tmp_path_factory.mktemp("service"), postgres, redis, None, **settings)
+    path = f"{programs.bubblewrap(load(Settings)).parent}:{service.env['PATH']}"
+    with small_disk(mount) as (enter, service.disk), ExitStack() as stack:
+        stack.callback(service.stop)
+        service.api.argv = [*enter, *service.api.argv]
         service.start(workers=0)
+        argv = [*enter, sys.executable, "-P", "-m", "trainshed", "worker", "--cpus", "4"]
+        worker = Process("worker", argv, service.env | {"PATH": path}, service.directory / "worker.log")
+        stack.callback(worker.stop)
         worker.start()
         worker.wait_until(lambda: service.admin.get("/v1/workers")["items"])
-        [service.record] = service.admin.get("/v1/workers")["items"]
-        service.disk = Path(f"/proc/{service.record['pid']}/root{service.directory}/disk")
         yield service
-    finally:
-        worker.stop()
-        service.stop()
 
 
 @pytest.fixture
@@ -66,11 +61,9 @@ def admin(small):
     return small.admin
 
 
-def test_the_worker_reports_its_memory_and_gpus(small):
-    assert {name: small.record["capacity"][name] for name in ("memory_mb", "gpus")} == {
-        "memory_mb": 500,
-        "gpus": 2,
-    }
+def test_the_worker_reports_its_memory_and_gpus(admin):
+    [worker] = admin.get("/v1/workers")["items"]
+    assert (worker["capacity"]["memory_mb"], worker["capacity"]["gpus"]) == (500, 2)
 
 
 def test_running_jobs_get_gpus_of_their_own_and_others_get_none(admin):
@@ -109,6 +102,27 @@ def test_a_full_disk_fails_the_job_saves_no_half_checkpoint_and_the_worker_lives
     assert (job["state"], job["reason"]["code"], admin.items(job, "artifacts")) == ("failed", "disk_full", [])
     until(lambda: not list(small.disk.glob("data/work/*/job_*")))
     admin.succeed(shell("head -c 10000000 /dev/zero > file"))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param("echo begun; cat /dev/zero > $TRAINSHED_OUTPUT_DIR/all", id="outputs fill it"),
+        pytest.param("echo begun; head -c 14000000 /dev/zero > $TRAINSHED_MODEL_DIR/m", id="a copy would"),
+    ],
+)
+def test_a_job_does_not_wait_for_a_blob_directory_that_its_own_files_keep_full(admin, script):
+    job = admin.run(shell(script))
+    assert (job["reason"]["code"], admin.log(job), admin.items(job, "artifacts")) == (
+        "disk_full",
+        b"begun\n",
+        [],
+    )
+
+
+def test_outputs_that_fit_are_kept_when_something_else_fills_the_disk(admin):
+    job = admin.run(shell(f"echo kept > $TRAINSHED_OUTPUT_DIR/notes; {FILL}"))
+    assert (job["reason"]["code"], admin.artifact(job, "output/notes")) == ("disk_full", b"kept\n")
 
 
 def test_code_that_does_not_fit_on_the_disk_fails_the_job(admin):
@@ -155,3 +169,21 @@ def test_a_log_larger_than_the_disk_can_still_be_followed_and_gives_its_metrics(
         admin.cancel(job)
         assert response.read() == b"metrics: loss=1\nlast\n"
     assert admin.wait(job)["metrics"] == {"loss": 1}
+
+
+def test_deleting_resources_deletes_their_blobs(small, admin):
+    def holding_it():
+        found = []
+        for path in small.disk.glob("blobs/*/*/*"):
+            with suppress(FileNotFoundError):
+                found += [path] if b"telltale" in path.read_bytes() else []
+        return found
+
+    datafile = admin.upload(b"telltale\n")
+    dataset = admin.dataset("lines", {"train": [datafile]})
+    script = "cat $TRAINSHED_DATA_DIR/train/* | tee $TRAINSHED_MODEL_DIR/m"
+    job = admin.succeed(shell(script), dataset_id=dataset["id"])
+    assert len(holding_it()) == 4
+    for path in (f"training-jobs/{job['id']}", f"datasets/{dataset['id']}", f"datafiles/{datafile}"):
+        admin.expect(204, "DELETE", f"/v1/{path}")
+    until(lambda: not holding_it())

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.rig import race
-from trainshed.runtimes.cache import ensure_built
+from trainshed.runtimes.cache import ensure_built, remove_tree
 from trainshed.settings import Settings
 from trainshed_worker import caching
 
@@ -105,3 +105,11 @@ def test_racing_jobs_always_find_their_directory_whole(tmp_path):
     race(4, jobs)
     caching.trim(machine.settings)
     assert list(tmp_path.glob("datasets/*")) == []
+
+
+def test_removing_a_link_leaves_what_it_points_to_as_it_is(tmp_path):
+    outside, link = tmp_path / "outside", tmp_path / "link"
+    outside.mkdir(mode=0o500)
+    link.symlink_to(outside)
+    remove_tree(link)
+    assert (link.is_symlink(), outside.stat().st_mode & 0o777) == (False, 0o500)

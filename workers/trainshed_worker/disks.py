@@ -1,11 +1,18 @@
-"""Tells when a full disk is what went wrong."""
+"""Tells when a full disk is what went wrong, and makes the room to say so."""
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from trainshed.domain.errors import JobFailure
+from trainshed.domain.errors import JobFailure, Unavailable
+from trainshed.runtimes.cache import remove_tree
+from trainshed.services.backend import Backend
+from trainshed.store.blobs import DirectoryStore
+from trainshed_worker.workspace import Workspace
 
+FULL = "disk_full"
 ERRORS = (errno.ENOSPC, errno.EDQUOT)
 _FULL_BELOW_BYTES = 1024 * 1024
 
@@ -25,4 +32,36 @@ def is_blamed(output: str) -> bool:
 
 def failure(output: str = "") -> JobFailure:
     advice = "Write less, or ask the operator to make room in its data and cache directories."
-    return JobFailure("disk_full", f"The worker's disk is full. {advice}\n{output}".strip())
+    return JobFailure(FULL, f"The worker's disk is full. {advice}\n{output}".strip())
+
+
+@contextmanager
+def storing(backend: Backend) -> Iterator[None]:
+    """A full store is an outage to wait out, unless it is on the disk that waiting jobs keep full."""
+    try:
+        yield
+    except Unavailable as error:
+        store, cause = backend.blobs, error.__cause__
+        if (
+            isinstance(store, DirectoryStore)
+            and isinstance(cause, OSError)
+            and cause.errno in ERRORS
+            and store.root.stat().st_dev == backend.settings.data_dir.stat().st_dev
+        ):
+            raise failure() from error
+        raise
+
+
+def make_room(workspace: Workspace) -> list[str]:
+    """Remove a failed rank's files, since the database may be on the same disk. Returns warnings.
+
+    The outputs stay, unless they are what fills it. The log's spools are open, and so live on.
+    """
+    output = workspace.paths().output
+    for path in (workspace.private, workspace.inputs, *workspace.job.glob("*")):
+        if path != output:
+            remove_tree(path)
+    if not (output.is_dir() and is_full(workspace.root)):
+        return []
+    remove_tree(output)
+    return ["output/ was not stored, because the disk was full."]

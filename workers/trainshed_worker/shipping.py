@@ -6,6 +6,7 @@ from trainshed.schemas.logs import Stream
 from trainshed.services import blobs, logs
 from trainshed.services.backend import Backend
 from trainshed.services.leases import Claim
+from trainshed_worker import disks
 from trainshed_worker.spool import Spool
 
 MAX_TAIL_BYTES = 1024 * 1024
@@ -55,7 +56,8 @@ class LogShipper:
             # Bytes go when newer ones push them out of the tail, in the store or already in the spool.
             lost_until = start if start > self._gathered else 0
             self._gap_stop = max(self._gap_stop, stop - spool.tail_bytes, lost_until)
-            blob = blobs.write(self._backend, "logs", [data], self._claim.rank)
+            with disks.storing(self._backend):
+                blob = blobs.write(self._backend, "logs", [data], self._claim.rank)
             gap = range(spool.head_bytes, self._gap_stop)
             logs.gather(self._backend, self._claim, self._stream, start, blob, gap)
             self._gathered, self._sent, self._tail_chunks = stop, max(self._sent, stop), 0

@@ -10,6 +10,7 @@ from trainshed.domain.errors import JobFailure
 from trainshed.services import blobs
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob
+from trainshed_worker import disks
 from trainshed_worker.control import Control
 from trainshed_worker.job_files import Fingerprint, JobFile, open_inside
 
@@ -62,6 +63,6 @@ def upload(
         if not is_stored(file):
             stored[file.fingerprint] = blobs.write(backend, "artifacts", pieces(file), control.claim.rank)
 
-    with ThreadPoolExecutor(_PARALLEL_UPLOADS) as pool:
+    with disks.storing(backend), ThreadPoolExecutor(_PARALLEL_UPLOADS) as pool:
         list(pool.map(send, {file.fingerprint: file for file in files.values()}.values()))
     return {name: stored[file.fingerprint] for name, file in files.items()}

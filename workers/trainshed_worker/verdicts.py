@@ -1,6 +1,7 @@
 """Says why a program failed."""
 
 import signal
+from pathlib import Path
 
 from trainshed.domain.errors import JobFailure
 from trainshed_worker import disks
@@ -19,7 +20,8 @@ def of_resources(command: Command, ended: Exit, excerpt: str) -> JobFailure | No
             f"{command.memory_mb} MB. Raise `resources.memory_mb`, or use less.\n{excerpt}",
         )
     failed = ended.code != 0 and not ended.stopped
-    signs = [failed, disks.is_blamed(excerpt), any(map(disks.is_full, command.writable))]
+    folders = filter(Path.exists, command.writable)
+    signs = [failed, disks.is_blamed(excerpt), any(map(disks.is_full, folders))]
     # Any two, since a shell script carries on after a write has failed, and leaves half a model.
     return disks.failure(excerpt) if sum(signs) >= 2 else None
 

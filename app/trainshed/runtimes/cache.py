@@ -130,7 +130,9 @@ def remove_tree(directory: Path) -> None:
         shutil.rmtree(directory)
     except (OSError, RecursionError):
         # shutil gives up on read-only folders, and on a thousand nested ones.
-        if directory.exists():
+        if directory.is_symlink():
+            directory.unlink()  # chmod would follow it
+        elif directory.exists():
             subprocess.run(["chmod", "-R", "u+rwX", directory], capture_output=True)
             if subprocess.run(["rm", "-rf", directory], capture_output=True).returncode:
                 log.warning("%s could not be removed", directory)
