@@ -11,6 +11,7 @@ from tests.support.caffe import (
     DATA_LAYERS,
     NET,
     SOLVER,
+    V1_NET,
     Sources,
     caffe_bin,
     images_facts,
@@ -24,31 +25,6 @@ from trainshed.trainers.caffe.prototxt import Prototxt
 pytestmark = needs_caffe
 
 SOLVER_WITHOUT_NET = SOLVER.partition("\n")[2]
-
-V1_NET = """
-layers {
-  name: "data" type: DATA top: "data" top: "label" include: { phase: TRAIN }
-  data_param { source: "train_leveldb" batch_size: 8 scale: 0.004 mean_file: "mean" crop_size: 7 }
-}
-layers {
-  name: "data" type: IMAGE_DATA top: "data" top: "label" include: { phase: TEST }
-  image_data_param {
-    source: "test.txt" root_folder: "/home/author/" batch_size: 6 is_color: false
-    scale: 0.004 mean_file: "mean" crop_size: 7
-  }
-}
-layers {
-  name: "conv" type: CONVOLUTION bottom: "data" top: "conv" blobs_lr: 1 blobs_lr: 2 weight_decay: 1
-  convolution_param { num_output: 4 kernel_size: 3 engine: CUDNN weight_filler { type: "xavier" } }
-}
-layers { name: "relu" type: RELU bottom: "conv" top: "conv" relu_param { engine: CUDNN } }
-layers {
-  name: "scores" type: INNER_PRODUCT bottom: "conv" top: "scores" param: "w" blob_share_mode: PERMISSIVE
-  inner_product_param { num_output: 3 weight_filler { type: "xavier" } }
-}
-layers { name: "a" type: ACCURACY bottom: "scores" bottom: "label" top: "accuracy" exclude { phase: TRAIN } }
-layers { name: "loss" type: SOFTMAX_LOSS bottom: "scores" bottom: "label" top: "loss" loss_weight: 1 }
-"""
 
 
 def one_phase_net(source, *more_layers):
@@ -170,7 +146,7 @@ def test_images_of_every_format_and_size_are_read(tmp_path):
     }
     net = one_phase_net("list").replace("shuffle: true", "new_width: 8 new_height: 8")
     paths = job_paths(tmp_path, train=stripes(8, mode="RGBA"), test=test)
-    run = train(recipe(net=net, dataset=images_facts(shape=(None, None, True))), paths)
+    run = train(recipe(net=net, dataset=images_facts(shape=(16, 24, True))), paths)
     assert run.last["accuracy"] == 1
 
 
@@ -205,6 +181,23 @@ def test_sixteen_bits_are_scaled_to_eight(tmp_path, mode, format):
     picture = Image.new(mode, (8, 8))
     picture.putpixel((0, 0), 0x8000)
     assert as_caffe_reads(tmp_path, saved(picture, format)) == [128] + [0] * 63
+
+
+def twelve_bit_tiff():
+    """Pillow reads these, but writes only the same file with 16 bits."""
+    packed = (b"\x80\x00\x00" + bytes(93)).ljust(128, b"\0")
+    tiff = saved(Image.frombytes("I;16", (8, 8), packed), "TIFF")
+    bits_a_sample = b"\x02\x01\x03\x00\x01\x00\x00\x00"
+    return tiff.replace(bits_a_sample + b"\x10", bits_a_sample + b"\x0c")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [twelve_bit_tiff(), b"P5 8 8 1023\n\x02\x00" + bytes(126), b"P5\n# 7\n8 8\n199\n\x64" + bytes(63)],
+    ids=["12-bit TIFF", "10-bit PGM", "PGM up to 199"],
+)
+def test_pixels_are_scaled_by_the_white_that_their_file_declares(tmp_path, content):
+    assert as_caffe_reads(tmp_path, content) == [128] + [0] * 63
 
 
 @pytest.mark.parametrize("mode", ["F", "I"])

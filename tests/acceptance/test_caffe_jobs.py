@@ -1,11 +1,17 @@
 """Caffe jobs through the real API, worker and sandbox."""
 
+import os
+import signal
+import tarfile
+
 import pytest
 
+from tests.support import predictions
 from tests.support.archives import tar_of
-from tests.support.caffe import EXAMPLE, NET, SOLVER, mnist_archive, needs_caffe
-from tests.support.caffe_runs import database, stripes
+from tests.support.caffe import EXAMPLE, NET, SOLVER, V1_NET, mnist_archive, needs_caffe
+from tests.support.caffe_runs import database, stripe, stripes
 from tests.support.waiting import until
+from tests.support.web import answer, web_server
 
 pytestmark = needs_caffe
 
@@ -19,11 +25,13 @@ def stripes_dataset(user, labels=("a", "b", "c")):
     return user.dataset("images", {"train": [archive]}, test_fraction=1 / 3)["id"]
 
 
-def test_the_example_learns_mnist(user):
+def test_the_example_learns_mnist_and_predicts_as_well_as_caffe_reported(user):
     solver, net = (user.upload((EXAMPLE / f"{name}.prototxt").read_bytes()) for name in ("solver", "net"))
-    dataset = user.dataset(
-        "images", {"train": [user.upload(mnist_archive().read_bytes())]}, test_fraction=0.2
-    )
+    with tarfile.open(mnist_archive()) as archive:
+        digits = [(each.name, archive.extractfile(each).read()) for each in archive if each.isfile()]
+    test = user.upload(tar_of(dict(digits[::5])))
+    del digits[::5]
+    dataset = user.dataset("images", {"train": [user.upload(tar_of(dict(digits)))], "test": [test]})
     spec = {"trainer": "caffe", "solver_datafile_id": solver, "net_datafile_id": net}
     job = user.succeed({"spec": spec}, dataset_id=dataset["id"])
 
@@ -34,6 +42,60 @@ def test_the_example_learns_mnist(user):
     assert job["warnings"] == []
     assert b"Optimization Done." in user.log(job, "stderr")
     assert user.model(job) == user.artifact(job, "checkpoint/snapshot_iter_1250.caffemodel")
+
+    results = predictions.predict(user, job, test, top_k=3)
+    hits = [each["label"] == each["input"].split("/")[-2] for each in results]
+    assert (len(hits), sum(hits) / len(hits)) == (1000, pytest.approx(job["metrics"]["accuracy"]))
+    assert {len(each["scores"]) for each in results} == {3}
+
+
+def test_a_url_becomes_a_split_dataset_a_v1_model_and_labelled_images(start_service):
+    user = start_service(allowed_networks="127.0.0.0/8").admin
+    labels, unseen = (
+        ["top", "middle", "bottom"],
+        {f"{place}.png": stripe(place, seed=99) for place in range(3)},
+    )
+    with web_server() as web:
+        urls = [
+            web.serve("/stripes.tar.gz", answer(tar_of(stripes(12, labels), "gz"))),
+            web.serve("/unseen.tar", answer(tar_of(unseen))),
+        ]
+        # Each step names the one before it without waiting for it.
+        archive, questions = (user.create("datafiles/imports", url=url)["id"] for url in urls)
+        splits = {"train": {"datafile_ids": [archive]}}
+        dataset = user.create("datasets", format="images", splits=splits, test_fraction=1 / 3)
+        job = user.submit(caffe(net=V1_NET), dataset_id=dataset["id"])
+        results = predictions.predict(user, job, questions)
+
+    assert [(each["input"], each["label"]) for each in results] == list(zip(unseen, labels, strict=True))
+    assert user.get(f"/v1/datasets/{dataset['id']}")["counts"] == {"train": 24, "test": 12}
+
+
+def test_a_job_fine_tunes_another_jobs_model_or_uploaded_weights(user):
+    dataset_id = stripes_dataset(user)
+    first = user.succeed(caffe(), dataset_id=dataset_id)
+    uploaded = user.upload(tar_of({"zoo/readme.md": b"", "zoo/net.caffemodel": user.model(first)}, "gz"))
+    inits = [{"job_id": first["id"]}, {"datafile_id": uploaded}]
+    for job in [user.submit(caffe(), dataset_id=dataset_id, init=init) for init in inits]:
+        assert user.wait(job)["state"] == "succeeded"
+        start = user.items(job, "metrics", name="test_loss")[0]
+        assert (start["step"], start["value"]) == (0, pytest.approx(first["metrics"]["test_loss"], abs=1e-5))
+
+
+def test_a_diverged_job_keeps_a_checkpoint_from_which_a_retry_recovers(user):
+    # The rate leaps at iteration 20. Caffe shows the NaN at 40, and writes snapshots of it before and after.
+    leap = {"lr_policy": "multistep", "stepvalue": 20, "gamma": 1e30, "weight_decay": 0.01}
+    params = {**leap, "max_iter": 10**6, "snapshot": 10, "display": 20}
+    job = user.run(caffe(), dataset_id=stripes_dataset(user), params=params)
+    assert job["reason"]["code"] == "diverged"
+    assert [file["path"] for file in user.items(job, "artifacts")] == [
+        "checkpoint/snapshot_iter_20.caffemodel",
+        "checkpoint/snapshot_iter_20.solverstate",
+    ]
+    changes = {"params": {"gamma": 1, "max_iter": 60}}
+    retry = user.wait(user.expect(201, "POST", f"/v1/training-jobs/{job['id']}/retry", json=changes).json())
+    assert (retry["state"], retry["metrics"]["accuracy"]) == ("succeeded", 1)
+    assert user.items(retry, "metrics", name="loss")[0]["step"] == 20
 
 
 def test_a_gpu_solver_with_a_mean_trains_and_leaves_what_predicting_needs(user):
@@ -110,3 +172,26 @@ def test_a_job_goes_on_from_its_snapshot_when_its_worker_shuts_down(start_servic
     second_log = user.log(job, "stderr", attempt=2)
     assert f"Resuming from snapshots/snapshot_iter_{stopped_at}.solverstate".encode() in second_log
     assert b"Iteration 0 " not in second_log
+
+
+def test_a_job_whose_worker_is_killed_goes_on_from_its_snapshot_on_another_and_finishes(start_service):
+    service = start_service(workers=2, lease_seconds=5)
+    user = service.admin
+    params = {"max_iter": 20_000, "snapshot": 500, "display": 500, "test_interval": 20_000}
+    job = user.submit(caffe(), dataset_id=stripes_dataset(user), params=params)
+
+    def saved_states():
+        return [file["path"] for file in user.items(job, "artifacts") if file["path"].endswith("solverstate")]
+
+    until(saved_states, 300)
+    [first] = [rank["worker_id"] for move in user.items(job, "history") for rank in move["ranks"]]
+    [doomed] = [worker for worker in service.workers if worker.record["id"] == first]
+    os.kill(doomed.record["pid"], signal.SIGKILL)
+    job = user.wait(job)
+
+    assert (job["state"], job["attempt"], job["metrics"]["accuracy"]) == ("succeeded", 2, 1)
+    assert saved_states() == ["checkpoint/snapshot_iter_20000.solverstate"]
+    lost, second = [rank for move in user.items(job, "history") for rank in move["ranks"]]
+    assert (lost["outcome"], second["worker_id"] != first) == ("lost", True)
+    resumed = [point["step"] for point in user.items(job, "metrics", name="loss") if point["attempt"] == 2]
+    assert 0 < resumed[0] < resumed[-1] == 20_000

@@ -62,6 +62,31 @@ layer { name: "loss" type: "SoftmaxWithLoss" bottom: "scores" bottom: "label" to
 
 NET = DATA_LAYERS + CLASSIFIER_LAYERS
 
+V1_NET = """
+layers {
+  name: "data" type: DATA top: "data" top: "label" include: { phase: TRAIN }
+  data_param { source: "train_leveldb" batch_size: 8 scale: 0.004 mean_file: "mean" crop_size: 7 }
+}
+layers {
+  name: "data" type: IMAGE_DATA top: "data" top: "label" include: { phase: TEST }
+  image_data_param {
+    source: "test.txt" root_folder: "/home/author/" batch_size: 6 is_color: false
+    scale: 0.004 mean_file: "mean" crop_size: 7
+  }
+}
+layers {
+  name: "conv" type: CONVOLUTION bottom: "data" top: "conv" blobs_lr: 1 blobs_lr: 2 weight_decay: 1
+  convolution_param { num_output: 4 kernel_size: 3 engine: CUDNN weight_filler { type: "xavier" } }
+}
+layers { name: "relu" type: RELU bottom: "conv" top: "conv" relu_param { engine: CUDNN } }
+layers {
+  name: "scores" type: INNER_PRODUCT bottom: "conv" top: "scores" param: "w" blob_share_mode: PERMISSIVE
+  inner_product_param { num_output: 3 weight_filler { type: "xavier" } }
+}
+layers { name: "a" type: ACCURACY bottom: "scores" bottom: "label" top: "accuracy" exclude { phase: TRAIN } }
+layers { name: "loss" type: SOFTMAX_LOSS bottom: "scores" bottom: "label" top: "loss" loss_weight: 1 }
+"""
+
 
 @functools.cache
 def mnist_archive() -> Path:

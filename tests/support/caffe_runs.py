@@ -1,9 +1,12 @@
 """Carries out the Caffe trainer's plans on the real binary, over small pictures of stripes."""
 
 import io
+import json
 import random
 import subprocess
+import tempfile
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from PIL import Image
 
@@ -97,6 +100,12 @@ class Run:
     def last(self):
         return {point.name: point.value for point in self.points}
 
+    @property
+    def results(self):
+        assert self.failure is None
+        lines = (self.paths.output / "results.jsonl").read_bytes().splitlines()
+        return {result.pop("input"): result for result in map(json.loads, lines)}
+
     def steps_of(self, name):
         return [point.step for point in self.points if point.name == name]
 
@@ -104,9 +113,23 @@ class Run:
         return self.plan.model_files[name].read_bytes()
 
 
-def train(recipe, paths, *, restored=(), stop_when=None):
-    """Run the steps as a worker would. `stop_when` says after each line whether to send the stop signal."""
-    run = Run(CaffeTrainer().plan(recipe, Site(paths, restored)), paths)
+def train(recipe, paths, *, restored=(), init=None, gpus=0, stop_when=None):
+    """`init` is files by name. `stop_when` says after each line whether to send the stop signal."""
+    write_files(paths.init, init or {})
+    site = Site(paths, restored, sorted(init or {}), gpus=gpus)
+    return _carry_out(Run(CaffeTrainer().plan(recipe, site), paths), stop_when)
+
+
+def predict(recipe, trained, files, top_k=5):
+    """`trained` is the run of `recipe`."""
+    paths = job_paths(Path(tempfile.mkdtemp(dir=trained.paths.scratch)), input=files)
+    write_files(paths.init, {name: trained.model_file(name) for name in trained.plan.model_files})
+    return _carry_out(Run(CaffeTrainer().plan_prediction(recipe, Site(paths), top_k), paths))
+
+
+def _carry_out(run, stop_when=None):
+    """Run the steps as a worker would."""
+    paths = run.paths
     for path, text in run.plan.files.items():
         path.write_text(text, "utf-8")
     env = {"PATH": str(caffe_bin()), "OPENBLAS_NUM_THREADS": "1", **run.plan.env}

@@ -1,5 +1,7 @@
 """What the Caffe trainer refuses at submission, and how it says so."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -275,8 +277,7 @@ def test_ignore_label_excuses_nothing_in_a_loss_that_does_not_heed_it():
     ("dataset", "expected"),
     [
         (DatasetFacts(DatasetFormat.LINES, ["train"]), "has the format `lines`"),
-        (DatasetFacts(DatasetFormat.IMAGES, ["test"]), "has no split named train"),
-        (images_facts(shape=(None, None, False)), "has images of different sizes"),
+        (images_facts(test=5), "has no split named train"),
     ],
 )
 def test_a_dataset_that_cannot_feed_the_net_is_refused(dataset, expected):
@@ -287,3 +288,10 @@ def test_a_pending_dataset_is_accepted_on_what_is_known():
     pending = DatasetFacts(DatasetFormat.IMAGES, ["train", "test"])
     CaffeTrainer().check_job(recipe(net=NET.replace("num_output: 3", "num_output: 1"), dataset=pending))
     assert "needs a batch_size" in refusal(net=NET.replace("batch_size: 6", ""), dataset=pending)
+    # Its archive's folders may yet give it a split named train.
+    CaffeTrainer().check_job(recipe(dataset=DatasetFacts(DatasetFormat.IMAGES, ["all"])))
+
+
+def test_several_nodes_are_refused():
+    with pytest.raises(InvalidInput, match="nodes: must be 1"):
+        CaffeTrainer().check_job(replace(recipe(dataset=IMAGES), nodes=2))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.caffe import NET, SOLVER, images_facts, recipe
+from trainshed.domain.errors import InvalidInput, JobFailure
 from trainshed.trainers.caffe import CaffeSpec, CaffeTrainer
 from trainshed.trainers.protocol import JobPaths, Site
 
@@ -17,8 +18,19 @@ PATHS = JobPaths(
 IMAGES = images_facts()
 
 
-def plan(solver=SOLVER, net=NET, *, dataset=IMAGES, restored=(), **options):
-    return CaffeTrainer().plan(recipe(solver, net, dataset=dataset, **options), Site(PATHS, restored))
+def plan(solver=SOLVER, net=NET, *, dataset=IMAGES, restored=(), init=(), **options):
+    return CaffeTrainer().plan(recipe(solver, net, dataset=dataset, **options), Site(PATHS, restored, init))
+
+
+def after(*messages):
+    """A plan whose reader has seen these in the log."""
+    planned = plan()
+    planned.reader.read("".join(f"I1225 10:34:54.993876 1 solver.cpp:218] {each}\n" for each in messages))
+    return planned
+
+
+def snapshots(*iterations):
+    return [f"snapshot_iter_{each}.{kind}" for each in iterations for kind in ("caffemodel", "solverstate")]
 
 
 def written(*texts, **options):
@@ -126,8 +138,37 @@ def test_a_test_that_would_mislead_or_not_happen_becomes_a_warning():
 
 
 def test_a_checkpoint_is_the_newest_model_with_its_state():
-    names = [f"snapshot_iter_{number}.{kind}" for number in (9, 10) for kind in ("caffemodel", "solverstate")]
+    names = snapshots(9, 10)
     unmatched = ["snapshot_iter_20.caffemodel", "snapshot_iter_30.solverstate"]
-    assert plan().select_checkpoint(names + unmatched) == names[2:]
-    assert plan().select_checkpoint(unmatched) == []
+    assert after("Iteration 30, loss = 1").select_checkpoint(names + unmatched) == names[2:]
+    assert after("Iteration 30, loss = 1").select_checkpoint(unmatched) == []
     assert plan(restored=unmatched).steps == plan().steps
+
+
+@pytest.mark.parametrize(
+    ("messages", "iteration"),
+    [
+        (["Iteration 10, loss = 1"], 10),
+        (["Iteration 19, loss = 1", "Optimization Done."], 10),
+        (["Iteration 10, loss = 1", "Optimization stopped early."], 30),
+        (["Iteration 20, loss = 1", "Iteration 25, loss = nan", "Optimization stopped early."], 20),
+    ],
+)
+def test_a_snapshot_is_a_checkpoint_once_a_finite_loss_or_a_clean_stop_follows_it(messages, iteration):
+    assert after(*messages).select_checkpoint(snapshots(10, 20, 30)) == snapshots(iteration)
+
+
+def test_a_checkpoint_wins_over_init():
+    init = ["README", "weights/a,b.caffemodel"]
+    assert plan(init=init).steps[1].argv[3:] == ["--weights=init.caffemodel"]
+    assert plan(init=init, restored=snapshots(10)).steps == plan(restored=snapshots(10)).steps
+
+
+def test_an_init_with_several_models_is_refused():
+    with pytest.raises(JobFailure, match=r"it has 2 files named \*\.caffemodel"):
+        plan(init=["a.caffemodel", "b.caffemodel"])
+
+
+def test_a_checkpoint_past_max_iter_is_refused():
+    with pytest.raises(InvalidInput, match="is 40, but the checkpoint is at iteration 50"):
+        plan(restored=snapshots(50))

@@ -26,6 +26,8 @@ class Classifier(NamedTuple):
     labels_blob: str
     ignored_label: int | None
     is_binary: bool
+    weight: float
+    """In the net's loss."""
     traced: Outputs | None
     """Its scores, where their number follows from the text."""
 
@@ -70,6 +72,7 @@ def find(net: Proto) -> Iterator[Classifier]:
                 labels_blob=layer.bottom[1],
                 ignored_label=_ignored_label(layer),
                 is_binary=layer.type == _BINARY_LOSS,
+                weight=layers.loss_weight(layer),
                 traced=first_input,
             )
         outputs.update(dict.fromkeys(layer.top, _outputs_of(layer, first_input)))

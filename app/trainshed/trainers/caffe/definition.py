@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainshed.domain.errors import InvalidInput
-from trainshed.trainers.caffe import layers, legacy
+from trainshed.trainers.caffe import deploy, layers, legacy
+from trainshed.trainers.caffe.deploy import Deploy
 from trainshed.trainers.caffe.net import Net
 from trainshed.trainers.caffe.prototxt import Proto, Prototxt
 from trainshed.trainers.caffe.solver import apply_params
@@ -28,6 +29,8 @@ class Definition:
     train: Net
     tests: list[Net]
     """In Caffe's order, which `test_iter` follows."""
+    deploy: Deploy | None
+    """If the spec has one."""
 
 
 def read_definition(recipe: Recipe[CaffeSpec]) -> Definition:
@@ -47,7 +50,10 @@ def read_definition(recipe: Recipe[CaffeSpec]) -> Definition:
             "has no loss in the TRAIN phase, so it would learn nothing. Add a layer such as SoftmaxWithLoss"
         )
     tests = [Net.select(*whole, "TEST", state) for whole, state in zip(whole_tests, states, strict=True)]
-    return Definition(solver, source, train, tests)
+    whole_deploy = _net(recipe, "deploy")
+    return Definition(
+        solver, source, train, tests, deploy.given(*whole_deploy, train) if whole_deploy else None
+    )
 
 
 def _whole_nets(
@@ -98,7 +104,7 @@ def _whole_nets(
     return train, tests
 
 
-def _net(recipe: Recipe[CaffeSpec], name: Literal["net", "test_net"]) -> _WholeNet | None:
+def _net(recipe: Recipe[CaffeSpec], name: Literal["net", "test_net", "deploy"]) -> _WholeNet | None:
     if (source := _text(recipe, name)) is None:
         return None
     return _modern(source.parse(recipe.sources.caffe_schema(), "NetParameter"), source)
@@ -110,7 +116,7 @@ def _modern(net: Proto, source: Prototxt) -> _WholeNet:
     return net, source
 
 
-def _text(recipe: Recipe[CaffeSpec], name: Literal["solver", "net", "test_net"]) -> Prototxt | None:
+def _text(recipe: Recipe[CaffeSpec], name: Literal["solver", "net", "test_net", "deploy"]) -> Prototxt | None:
     field = f"{name}_datafile_id"
     if (text := getattr(recipe.spec, name)) is not None:
         if _FILE_NAME.fullmatch(text.strip()):

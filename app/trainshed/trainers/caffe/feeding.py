@@ -19,7 +19,7 @@ def connect(net: Net, name: str, dataset: DatasetFacts | None, split: str) -> tu
         return None, None
     if dataset is None:
         raise InvalidInput("dataset_id", f'is required, because the layer "{layer.name}" reads data')
-    if split not in dataset.splits:
+    if dataset.splits_are_known and split not in dataset.splits:
         raise InvalidInput("dataset_id", f"has no split named {split}, which Caffe would learn from")
     if wants_mean:
         if layer.transform_param.mean_value:
@@ -85,18 +85,12 @@ def _become_image_data(net: Net, layer: Proto, *, is_color: bool) -> None:
 
 def _settle_size(net: Net, layer: Proto, shape: ImageShape) -> None:
     options, transform = layer.image_data_param, layer.transform_param
-    if not options.new_width and shape.width and shape.height:
-        options.new_width, options.new_height = shape.width, shape.height
     if not options.new_width:
-        if transform.HasField("mean_file") or not (transform.crop_size or options.batch_size == 1):
-            raise InvalidInput(
-                "dataset_id",
-                f'has images of different sizes, but the layer "{layer.name}" needs one size. '
-                "Resize them, or read them with an ImageData layer that has new_width and new_height",
-            )
-    elif transform.crop_size > min(options.new_width, options.new_height):
+        options.new_width, options.new_height = shape.width, shape.height
+    if transform.crop_size > min(options.new_width, options.new_height):
         raise net.error(
             layer,
             f"crops {transform.crop_size} pixels from images of {options.new_width}x{options.new_height}. "
-            "Lower crop_size, or enlarge them with an ImageData layer's new_width and new_height",
+            "Lower crop_size, or enlarge them with the dataset's images.width and images.height, "
+            "or with an ImageData layer's new_width and new_height",
         )

@@ -44,8 +44,18 @@ def data_options(layer: Proto) -> Proto:
     return layer.data_param if layer.type == "Data" else layer.image_data_param
 
 
+def has_weights(layer: Proto) -> bool:
+    if layer.type in {"Bias", "Scale"}:
+        return len(layer.bottom) == 1
+    return layer.type in WEIGHTED | {"BatchNorm", "Embed", "LSTM", "PReLU", "Parameter", "RNN"}
+
+
+def loss_weight(layer: Proto) -> float:
+    return float(max(layer.loss_weight, key=abs, default=layer.type in LOSSES))
+
+
 def has_loss(layer: Proto) -> bool:
-    return any(layer.loss_weight) if layer.loss_weight else layer.type in LOSSES
+    return loss_weight(layer) != 0
 
 
 def depends_on_batch_size(layer: Proto) -> bool:

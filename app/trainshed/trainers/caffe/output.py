@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from trainshed.domain.errors import JobFailure
 from trainshed.trainers.caffe.label_check import LabelCheck
-from trainshed.trainers.caffe.programs.task import DATASET_ERROR, LABELS_FOUND
+from trainshed.trainers.caffe.programs.task import LABELS_FOUND, WARNING, Failure
 from trainshed.trainers.protocol import OutputReader, Point, Progress
 
 _LOG_LINE = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] +(.*)")
@@ -17,9 +17,25 @@ _TESTING = re.compile(r"Iteration (\d+), Testing net \(#(\d+)\)")
 _OUTPUT = re.compile(rf"(Train|Test) net output #\d+: (.+?) = {_NUMBER}( \(\* \S+ = \S+ loss\))?")
 _LABELS = re.compile(rf"{LABELS_FOUND}(\S+):((?: -?\d+)+)")
 _DONE = "Optimization Done."
+_STOPPED = "Optimization stopped early."
 
 
-class CaffeReader(OutputReader):
+class ProgramReader(OutputReader):
+    """Knows how Caffe and the trainer's own programs report trouble."""
+
+    def read_trouble(self, line: str) -> None:
+        if (logged := _LOG_LINE.fullmatch(line)) and logged[1] == "F":
+            self._fail("caffe_error", f"Caffe stopped: {logged[2].strip():.1000}")
+        elif line.startswith(WARNING):
+            self.warnings = [*self.warnings, line.removeprefix(WARNING)]
+        elif kind := next((each for each in Failure.__subclasses__() if line.startswith(each.opening)), None):
+            self._fail(kind.code, line)
+
+    def _fail(self, code: str, message: str) -> None:
+        self.failure = self.failure or JobFailure(code, message)
+
+
+class CaffeReader(ProgramReader):
     """`main_test` is the test net whose outputs keep their plain names.
 
     With `retests`, a second run of Caffe tests the final model, and replaces the first one's last test.
@@ -36,28 +52,30 @@ class CaffeReader(OutputReader):
         # output waits here until the next line shows whether it has more.
         self._output: Point | None = None
         self._is_single = False
+        self._has_diverged = False
+        self.sound_until: float = start
+        """Snapshots up to this iteration hold no NaN, as far as the log can tell."""
         self.progress = Progress(start, max_iter)
 
     def read(self, lines: str) -> Sequence[Point]:
         points: list[Point] = []
         for line in lines.split("\n"):
-            if logged := _LOG_LINE.fullmatch(line):
-                points += self._read_message(*logged.groups())
+            if (logged := _LOG_LINE.fullmatch(line)) and logged[1] != "F":
+                points += self._read_message(logged[2])
             elif found := _LABELS.fullmatch(line):
                 self._object(self._label_check.read_labels(found[1], list(map(int, found[2].split()))))
-            elif line.startswith(DATASET_ERROR):
-                self._fail("bad_dataset", line)
+            else:
+                self.read_trouble(line)
         self.progress = Progress(self._iteration, self._max_iter)
         return points
 
-    def _read_message(self, severity: str, message: str) -> Iterator[Point]:
+    def _read_message(self, message: str) -> Iterator[Point]:
         if found := _OUTPUT.fullmatch(message):
             yield from self._read_output(found[1], found[2], float(found[3]), is_loss=bool(found[4]))
-        elif severity == "F":
-            self._fail("caffe_error", f"Caffe stopped: {message.strip():.1000}")
         elif found := _LOSS.fullmatch(message):
             yield from self._advance(int(found[1]))
             self._require_finite("loss", float(found[2]))
+            self._vouch_until(self._iteration)
             yield Point("loss", float(found[2]), self._iteration)
         elif found := _RATE.fullmatch(message):
             yield from self._advance(int(found[1]))
@@ -65,6 +83,9 @@ class CaffeReader(OutputReader):
         elif found := _TESTING.fullmatch(message):
             yield from self._advance(int(found[1]))
             self._test_net = int(found[2])
+        elif message == _STOPPED:
+            # No loss follows the snapshot of a stop, and without it a pause would lose work.
+            self._vouch_until(math.inf)
         elif message == _DONE:
             # Caffe also says this when it was stopped early, so it tells nothing about progress.
             yield from self._finish_output()
@@ -103,8 +124,13 @@ class CaffeReader(OutputReader):
         yield from self._finish_output()
         self._iteration = iteration
 
+    def _vouch_until(self, iteration: float) -> None:
+        if not self._has_diverged:
+            self.sound_until = max(self.sound_until, iteration)
+
     def _require_finite(self, name: str, value: float) -> None:
         if not math.isfinite(value):
+            self._has_diverged = True
             self._fail(
                 "diverged",
                 f"The {name} is {'NaN' if math.isnan(value) else 'infinite'} at iteration {self._iteration}. "
@@ -114,6 +140,3 @@ class CaffeReader(OutputReader):
     def _object(self, objection: str | None) -> None:
         if objection:
             self._fail("bad_dataset", f"The {objection:.1000}.")
-
-    def _fail(self, code: str, message: str) -> None:
-        self.failure = self.failure or JobFailure(code, message)

@@ -1,5 +1,6 @@
 """Caffe's snapshots: a model and a solver state for one iteration."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -22,12 +23,12 @@ def resume_option(iteration: int) -> str:
     return f"--snapshot={SNAPSHOTS_LINK}/{state_name(iteration)}"
 
 
-def newest_iteration(names: Sequence[str]) -> int | None:
+def newest_iteration(names: Sequence[str], until: float = math.inf) -> int | None:
     present = set(names)
     iterations = (int(found[1]) for name in names if (found := _STATE.fullmatch(name)))
-    return max((each for each in iterations if model_name(each) in present), default=None)
+    return max((each for each in iterations if each <= until and model_name(each) in present), default=None)
 
 
-def newest_pair(names: Sequence[str]) -> Sequence[str]:
-    iteration = newest_iteration(names)
+def newest_pair(names: Sequence[str], until: float) -> Sequence[str]:
+    iteration = newest_iteration(names, until)
     return [] if iteration is None else [model_name(iteration), state_name(iteration)]

@@ -19,6 +19,8 @@ class Training:
     solver: Proto
     nets: dict[str, Proto]
     """By file name."""
+    last_measured: Net
+    """The net behind the job's final metrics: the main test net, or else the training net."""
     feeds: list[Feed]
     mean: Mean | None
     main_test: int
@@ -42,12 +44,19 @@ class Training:
         return solver
 
 
-def join(definition: Definition, dataset: DatasetFacts | None) -> Training:
+def join(
+    definition: Definition, dataset: DatasetFacts | None, *, gpus: int = 0, has_init: bool = False
+) -> Training:
     """Raise InvalidInput for whatever cannot train. The definition is used up."""
     solver = definition.solver
     check_complete(solver, definition.source)
     tests = _tests_with_splits(definition, dataset)
-    warnings = list(_warnings(definition, dataset, is_tested=bool(tests)))
+    warnings = []
+    if solver.HasField("solver_mode") and solver.solver_mode == solver.GPU and not gpus:
+        warnings.append("The solver asks for a GPU. This job trains on the CPU.")
+    if not has_init:
+        warnings += _filler_warnings(definition.train)
+    warnings += _test_warnings(definition, dataset, is_tested=bool(tests))
     if tests and not solver.test_interval:
         raise definition.source.error("has test_iter but no test_interval. Set it there or in `params`")
 
@@ -64,7 +73,8 @@ def join(definition: Definition, dataset: DatasetFacts | None) -> Training:
     nets = {f"{name}.prototxt": net.message for name, (net, _) in named.items()}
     _take_over(solver, *nets)
     retests = bool(tests) and not _ends_with_whole_test(solver, tests, dataset)
-    return Training(solver, nets, feeds, next(iter(means), None), main_test, retests, warnings)
+    last_measured = tests[main_test][0] if tests else definition.train
+    return Training(solver, nets, last_measured, feeds, next(iter(means), None), main_test, retests, warnings)
 
 
 def _tests_with_splits(definition: Definition, dataset: DatasetFacts | None) -> list[tuple[Net, str]]:
@@ -117,12 +127,8 @@ def _ends_with_whole_test(solver: Proto, tests: list[tuple[Net, str]], dataset: 
     return True
 
 
-def _warnings(definition: Definition, dataset: DatasetFacts | None, *, is_tested: bool) -> Iterator[str]:
-    solver = definition.solver
-    if solver.HasField("solver_mode") and solver.solver_mode == solver.GPU:
-        yield "The solver asks for a GPU. This job trains on the CPU."
-
-    trained = [layer for layer in definition.train.message.layer if layer.type in layers.WEIGHTED]
+def _filler_warnings(train: Net) -> Iterator[str]:
+    trained = [layer for layer in train.message.layer if layer.type in layers.WEIGHTED]
     # Zeros do no harm in the last layer, whose inputs differ.
     if unfilled := next(filter(layers.starts_at_zero, trained[:-1]), None):
         yield (
@@ -130,8 +136,10 @@ def _warnings(definition: Definition, dataset: DatasetFacts | None, *, is_tested
             'learn nothing. Add weight_filler { type: "xavier" }.'
         )
 
+
+def _test_warnings(definition: Definition, dataset: DatasetFacts | None, *, is_tested: bool) -> Iterator[str]:
     if is_tested:
-        names = {layer.name for layer in trained}
+        names = {layer.name for layer in definition.train.message.layer if layer.type in layers.WEIGHTED}
         tested = (layer for net in definition.tests for layer in net.message.layer)
         if stray := next(
             (each for each in tested if each.type in layers.WEIGHTED and each.name not in names), None

@@ -28,6 +28,10 @@ def write(path: str, message: Any) -> None:
     Path(path).write_text(text_format.MessageToString(message, as_utf8=False), "ascii")
 
 
+def data_layer(net: Any) -> Any:
+    return next(layer for layer in net.layer if layer.type in ("Data", "ImageData"))
+
+
 def data_options(net: Any) -> Any:
-    layer = next(layer for layer in net.layer if layer.type in ("Data", "ImageData"))
+    layer = data_layer(net)
     return layer.data_param if layer.type == "Data" else layer.image_data_param

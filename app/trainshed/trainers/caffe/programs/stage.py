@@ -2,30 +2,42 @@
 
 import json
 import shutil
-import signal
 import subprocess
-import sys
 from pathlib import Path
 from typing import Dict, List
 
-from . import images
+from . import devices, images
 from .task import (
     COUNTS_FILE,
     DATA_LINK,
-    DATASET_ERROR,
+    INIT_LINK,
     MEAN_FILE,
+    SHAPE_FILE,
     SNAPSHOTS_LINK,
     DatasetError,
     Task,
     read_task,
+    run_program,
 )
 
 
 def stage(task: Task) -> None:
     Path(DATA_LINK).symlink_to(task.data)
     Path(SNAPSHOTS_LINK).symlink_to(task.checkpoint)
+    if task.init:
+        _stage_init(Path(task.init), task.weighted_layers)
+    if devices.use_gpu(task.gpus):
+        for file in map(Path, task.solver_files):
+            file.write_text(file.read_text().replace("solver_mode: CPU", "solver_mode: GPU"))
     counts = _stage_images(task) if task.labels else _stage_databases(task)
     Path(COUNTS_FILE).write_text(json.dumps(counts))
+
+
+def _stage_init(file: Path, layers: List[str]) -> None:
+    from . import weights
+
+    weights.check(file, layers)
+    Path(INIT_LINK).symlink_to(file)  # Caffe would split the file's own name at commas
 
 
 def _stage_images(task: Task) -> Dict[str, int]:
@@ -44,6 +56,9 @@ def _stage_databases(task: Task) -> Dict[str, int]:
     from . import databases  # it loads protobuf, which a job on images need not wait for
 
     staged = [databases.stage(feed) for feed in task.feeds]
+    if staged:
+        shape = databases.image_shape(task.feeds[0], staged[0].first)
+        Path(SHAPE_FILE).write_text(json.dumps(shape and shape._asdict()))
     if task.mean:
         _run(
             ["compute_image_mean", f"--backend={staged[0].backend.lower()}", task.feeds[0].source, MEAN_FILE]
@@ -57,8 +72,4 @@ def _run(argv: List[str]) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # being stopped deserves no traceback
-    try:
-        stage(read_task())
-    except DatasetError as error:
-        sys.exit(f"{DATASET_ERROR}{error}")
+    run_program(lambda: stage(read_task()))
