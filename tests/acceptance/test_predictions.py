@@ -132,3 +132,17 @@ def test_a_model_that_cannot_predict_or_is_private_is_refused(service, user):
     request = {"training_job_id": job["id"], "datafile_ids": [user.upload(b"1", visibility="team")]}
     assert "no `predict_command`" in user.expect(422, "POST", "/v1/predictions", json=request).text
     service.admin.new_user().expect(404, "POST", "/v1/predictions", json=request)
+
+
+def test_only_your_own_model_gets_your_secrets_and_its_results_mask_them(service, user):
+    teammate = service.admin.new_user(admin=user.get("/v1/users/me")["admin"])
+    for each in (user, teammate):
+        each.expect(201, "PUT", "/v1/secrets/KEY", json={"value": "open sesame"})
+    tell = """echo '{"input": "a", "label": "key: '$KEY'"}' > "$TRAINSHED_OUTPUT_DIR/results.jsonl" """
+    spec = shell(TRAIN, secrets=["KEY"], predict_command=["sh", "-c", tell])
+    solver_id = user.create("solvers", **spec, visibility="team")["id"]
+    own = user.submit(solver_id=solver_id)
+    theirs = teammate.submit(solver_id=solver_id, allow_secrets=["KEY"], visibility="team")
+    datafile = user.upload(b"1")
+    labels = [predictions.predict(user, job, datafile)[0]["label"] for job in (own, theirs)]
+    assert labels == ["key: ***", "key: "]

@@ -51,6 +51,9 @@ def create(backend: Backend, once: Once, request: PredictionRequest) -> Predicti
             seconds_left=request.timeout_seconds,
             needs=_needs(tx, caller, trained),
         )
+        # Naming the solver brings its secrets. A teammate's model is their code, whoever wrote the solver.
+        if trained.user_id == caller.user_id:
+            row.solver_id, row.allow_secrets = trained.solver_id, trained.allow_secrets
         transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, [trained, *datafiles]))
         uses.record(tx, row, [trained, *datafiles])
         return _document(row)

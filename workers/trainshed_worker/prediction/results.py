@@ -11,6 +11,7 @@ from trainshed.domain.errors import JobFailure
 from trainshed.domain.fields import require_storable
 from trainshed.schemas.predictions import PredictionResult, ResultCounts
 from trainshed.trainers.protocol import PREDICTION_RESULTS
+from trainshed_worker.masking import Mask
 
 MAX_LINE_BYTES = 1024 * 1024
 
@@ -31,6 +32,12 @@ def read(file: IO[bytes]) -> Iterator[PredictionResult]:
                 yield _parse(text)
         except (ValueError, RecursionError) as error:
             raise bad_results(f"Line {number} of {PREDICTION_RESULTS} {_fault(error)}") from None
+
+
+def masked(result: PredictionResult, mask: Mask) -> PredictionResult:
+    fields = {name: mask.in_json(value) for name, value in result if name != "scores"}
+    scores = result.scores and {mask.in_text(name): score for name, score in result.scores.items()}
+    return result.model_copy(update={**fields, "scores": scores})
 
 
 def stored_lines(results: Iterable[PredictionResult], counts: ResultCounts) -> Iterator[bytes]:

@@ -14,6 +14,7 @@ from trainshed.services.attempts import Ending
 from trainshed.trainers.protocol import PREDICTION_INPUT, PREDICTION_RESULTS, Site
 from trainshed_worker import environment, job_files, transfer
 from trainshed_worker.context import RankContext
+from trainshed_worker.masking import Mask
 from trainshed_worker.prediction import results
 from trainshed_worker.prediction.gathering import Gathering
 from trainshed_worker.staging import inputs
@@ -76,7 +77,8 @@ def _store_results(context: RankContext, gathered: Gathering, ending: Ending) ->
 
 
 def _written(context: RankContext) -> Iterator[PredictionResult]:
-    workspace = context.workspace
+    workspace, secrets = context.workspace, context.assignment.secrets
+    mask = Mask(secrets.values())
     file = job_files.find(workspace.job, workspace.paths().output / PREDICTION_RESULTS)
     if file is None:
         raise results.bad_results(
@@ -85,4 +87,4 @@ def _written(context: RankContext) -> Iterator[PredictionResult]:
     with job_files.open_inside(workspace.job, file.path) as source:
         for result in results.read(source):
             context.control.check()
-            yield result
+            yield results.masked(result, mask) if secrets else result
