@@ -22,7 +22,7 @@ _FOLDER_SUFFIXES = ("/", "_$folder$")
 
 def pin(context: RankContext, location: Location, intake: Intake, listing: Path) -> int:
     """Write the listing, and return how many objects it has."""
-    admitted = (each for each in _listed(context, location) if _admit(location, each, intake))
+    admitted = (each for each in _listed(context, location) if admit(location, each, intake))
     count = 0
     with _indexed(context, admitted) as index, listing.open("w", encoding="utf-8") as file:
         for stored in map(StoredObject._make, index.execute("SELECT * FROM objects ORDER BY key")):
@@ -93,7 +93,7 @@ def _listed(context: RankContext, location: Location) -> Iterator[StoredObject]:
             yield from objects
 
 
-def _admit(location: Location, stored: StoredObject, intake: Intake) -> bool:
+def admit(location: Location, stored: StoredObject, intake: Intake) -> bool:
     if not stored.size and stored.key.endswith(_FOLDER_SUFFIXES):
         return False
     name, place = name_of(location, stored), place_of(location, stored)

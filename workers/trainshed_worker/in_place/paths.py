@@ -46,9 +46,10 @@ def count_files(real: Path, check: Callable[[], None]) -> int:
 
 
 def _require_inside(link: Path, real: Path) -> None:
-    # A way back in through some other link works here, but not in a sandbox, which shows only `real`.
-    as_written = Path(os.path.normpath(link.parent / link.readlink()))
-    if not (as_written.is_relative_to(real) and link.exists() and link.resolve().is_relative_to(real)):
+    # A way out and back in works here, but not in a sandbox, which shows only `real`, and under another name.
+    as_written = real / os.path.normpath(link.parent.relative_to(real) / link.readlink())
+    stays = as_written.is_relative_to(real) and ".." not in as_written.parts
+    if not (stays and link.exists() and link.resolve().is_relative_to(real)):
         raise _unsafe(
             str(link),
             "is a link that is broken or leads out of the split. "

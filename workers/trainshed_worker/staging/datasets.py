@@ -26,7 +26,7 @@ class Data:
     """Holds a folder for each split."""
     readable: Sequence[Path]
     """What the sandbox must show."""
-    mounts: Mapping[Path, Path] = field(default_factory=dict)
+    mounts: Mapping[Path, Path]
     """What it must also show in another place, by that place."""
 
 
@@ -36,7 +36,8 @@ class _Split:
     """The same for the same content."""
     place: Callable[[Path], object]
     """Makes the split's folder."""
-    mounted: Path | None = None
+    mounts: Mapping[str, Path] = field(default_factory=dict)
+    """What the sandbox must show in that folder, by its name there."""
 
 
 def provide(context: RankContext, contents: Contents) -> Data:
@@ -53,7 +54,13 @@ def provide(context: RankContext, contents: Contents) -> Data:
 
     content = repr(sorted((name, split.identity) for name, split in splits.items()))
     directory = _cached(context, content, place_splits)
-    return Data(directory, [directory, *(split.mounted for split in splits.values() if split.mounted)])
+    mounts = {
+        directory / name / inner: real
+        for name, split in splits.items()
+        for inner, real in split.mounts.items()
+    }
+    # A path is also shown where it really is, for the absolute links in it.
+    return Data(directory, [directory, *mounts.values()], mounts)
 
 
 def _uploaded(context: RankContext, tar: Blob) -> _Split:
@@ -76,15 +83,20 @@ def _pinned(context: RankContext, location: Location, blob: Blob) -> _Split:
 
 def _mounted(context: RankContext, location: Location) -> _Split:
     real = paths.locate(context.backend.settings, location)
-    if isinstance(context.sandbox, NoSandbox):  # nothing else keeps a link that was added since from working
-        paths.count_files(real, context.control.check)
-    file_name = location.path.name if real.is_file() else ""
+    inner = location.path.name if real.is_file() else "."
+
+    def make_mount_point(folder: Path) -> None:
+        folder.mkdir()
+        (folder / inner).touch()
 
     def link(folder: Path) -> None:
-        (folder / file_name).parent.mkdir(exist_ok=True)
-        (folder / file_name).symlink_to(real)
+        (folder / inner).parent.mkdir(exist_ok=True)
+        (folder / inner).symlink_to(real)
 
-    return _Split(repr((str(real), file_name)), link, real)
+    if not isinstance(context.sandbox, NoSandbox):
+        return _Split(f"mount {inner}", make_mount_point, {inner: real})
+    paths.count_files(real, context.control.check)  # nothing else would stop a link that was added since
+    return _Split(f"link {inner!r} {real}", link)
 
 
 def _cached(context: RankContext, content: str, build: Callable[[Path], None]) -> Path:
