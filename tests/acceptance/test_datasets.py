@@ -1,34 +1,12 @@
 """From an upload, through a real worker, to the files that a job finds."""
 
 import gzip
-import hashlib
-import json
 
 import pytest
 
 from tests.support.archives import image, labelled_images, tar_of, zip_of
+from tests.support.datasets import hashes, seen_by_a_job
 from tests.support.user import command, python
-
-LIST_DATA = """
-import hashlib, json, os, pathlib
-data = pathlib.Path(os.environ["TRAINSHED_DATA_DIR"])
-print(json.dumps({
-    split.name: {
-        str(file.relative_to(split)): hashlib.sha256(file.read_bytes()).hexdigest()
-        for file in split.rglob("*") if file.is_file()
-    }
-    for split in data.iterdir()
-}))
-"""
-
-
-def seen_by_a_job(user, dataset):
-    assert dataset["state"] == "ready", dataset["reason"]
-    return json.loads(user.log(user.succeed(python(LIST_DATA), dataset_id=dataset["id"])))
-
-
-def hashes(files):
-    return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
 
 
 def test_images_zipped_on_a_mac_are_split_for_each_label(user):
@@ -43,6 +21,39 @@ def test_images_zipped_on_a_mac_are_split_for_each_label(user):
     assert seen["train"] | seen["test"] == hashes(pets)
     assert len(seen["train"]) == 12
     assert sorted(name.split("/")[0] for name in seen["test"]) == ["tabby cat", "tabby cat", "犬"]
+
+
+IMAGE_SHAPES = """
+import os, pathlib, struct
+for file in sorted(pathlib.Path(os.environ["SM_CHANNEL_VAL"]).rglob("*.png")):
+    print(file.name, *struct.unpack(">IIxB", file.read_bytes()[16:26]))
+"""
+
+
+def test_an_archives_folders_give_the_splits_and_a_job_sees_the_size_that_was_asked_for(user):
+    files = {
+        "train/cat/a.png": image(1),
+        "train/cat/broken.png": b"?",
+        "train/dog/b.png": image(2, size=(30, 9)),
+        "val/cat/c.jpg": image(3, size=(5, 50), format="JPEG"),
+    }
+    options = {"width": 12, "height": 10, "color": True, "skip_broken": True}
+    dataset = user.dataset("images", {"train": [user.upload(zip_of(files))]}, images=options)
+
+    assert (dataset["images"], dataset["image_shape"]) == (
+        options,
+        {"width": 12, "height": 10, "color": True},
+    )
+    assert dataset["label_counts"] == {"train": {"cat": 1, "dog": 1}, "val": {"cat": 1, "dog": 0}}
+    assert all(text in " ".join(dataset["warnings"]) for text in ("broken.png", "'dog' in 'val'"))
+    assert user.log(user.succeed(python(IMAGE_SHAPES), dataset_id=dataset["id"])) == b"c.jpg.png 12 10 2\n"
+
+
+@pytest.mark.parametrize(("format", "images"), [("images", {"width": 8}), ("lines", {"color": True})])
+def test_image_options_that_cannot_apply_are_refused(user, format, images):
+    body = {"format": format, "splits": {"train": {"datafile_ids": ["df_1"]}}, "images": images}
+    [error] = user.expect(422, "POST", "/v1/datasets", json=body).json()["errors"]
+    assert error["field"] == "images"
 
 
 def test_lines_of_several_datafiles_reach_the_job_as_one_clean_file(user):

@@ -1,12 +1,15 @@
 import bz2
 import gzip
+import io
 import lzma
 import os
 import random
+import struct
 import tarfile
 import tempfile
 import tracemalloc
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -14,7 +17,7 @@ import pytest
 from tests.support.archives import ROOMY, tar_of, zip_of
 from trainshed.domain.errors import JobFailure
 from trainshed.domain.fields import require_storable
-from trainshed_worker.archives import Limits, unpack
+from trainshed_worker.archives import Intake, Limits, read_entries, unpack
 
 CODE = {"run.sh": b"echo hi\n", "pkg/模型 one.py": b"x = 1\n", "README.md": b"# Hi", ".env": b"A=1"}
 NAMELESS = "df_0123456789"
@@ -156,6 +159,45 @@ def test_zip_names_without_the_utf8_flag_are_read(unpacked, encoding, warned):
     assert (files, len(warnings)) == ({"café": b"1"}, warned)
 
 
+@pytest.mark.parametrize(("spelled_for", "name"), [(b"??.txt", "写真.txt"), (b"renamed", "??.txt")])
+def test_a_zip_from_windows_is_read_by_its_unicode_names_unless_they_are_stale(unpacked, spelled_for, name):
+    member, packed = zipfile.ZipInfo("??.txt"), io.BytesIO()
+    field = struct.pack("<BI", 1, zlib.crc32(spelled_for)) + "写真.txt".encode()
+    member.extra = struct.pack("<HH", 0x7075, len(field)) + field
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(member, b"1")
+        archive.comment = b"Packed on Windows"
+    assert unpacked(packed.getvalue()) == ({name: b"1"}, [])
+
+
+def test_a_zip_with_the_records_of_a_huge_one_is_read(unpacked, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1)
+    data = zip_of(CODE)
+    assert b"PK\x06\x06" in data
+    assert unpacked(data) == (CODE, [])
+
+
+def test_a_zip_is_read_in_less_memory_than_its_list_of_files_takes(tmp_path):
+    names = [f"{number:0250}/{number:0250}" for number in range(6000)]
+    (tmp_path / "zip").write_bytes(zip_of(dict.fromkeys(names, b""), method=zipfile.ZIP_STORED))
+    with (tmp_path / "zip").open("rb") as file:
+        tracemalloc.start()
+        try:
+            entries = read_entries(file, "a.zip", Intake(ROOMY))
+            assert all(entry.path == name for entry, name in zip(entries, names, strict=True))
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert peak < 1_500_000
+
+
+def test_a_zip_whose_files_share_their_bytes_is_refused(refused):
+    data = bytearray(zip_of({"a": b"1", "b": b"2"}))
+    directory = data.index(b"PK\x01\x02")
+    struct.pack_into("<I", data, directory + 20, directory)
+    assert "overlap" in refused(data).message
+
+
 @both_kinds
 @pytest.mark.parametrize("name", ["../out", "pkg/../../out", "{tmp}/out", "C:/out", "__MACOSX/../../out"])
 def test_an_entry_that_points_outside_is_refused(refused, tmp_path, pack, name):
@@ -225,12 +267,14 @@ def test_an_error_page_saved_as_an_archive_is_refused(refused, name):
         tar_of(CODE, "gz")[:-8] + bytes(8),
         tar_of(CODE, "xz")[:-20],
         gzip.compress(b"text" * 1000)[:-10],
+        zip_of(CODE) + zip_of({"more": b"1"}),
         zip_of(CODE)[:-30],
         zip_of(CODE, method=zipfile.ZIP_STORED).replace(b"echo hi", b"echo ho"),
     ],
     ids=[
         *("tar cut between entries", "tar cut in a file", "tar with a broken header", "joined tars"),
-        *("gzip cut short", "gzip checksum", "xz cut short", "lone gzip", "zip cut short", "zip checksum"),
+        *("gzip cut short", "gzip checksum", "xz cut short", "lone gzip"),
+        *("joined zips", "zip cut short", "zip checksum"),
     ],
 )
 def test_a_damaged_archive_is_refused(refused, data):

@@ -100,12 +100,12 @@ class Intake:
         if self._entries + entries > self.limits.max_entries:
             raise too_large(
                 f"{place} goes past the limit of {self.limits.max_entries:,} files and folders. "
-                "Upload fewer, or ask the operator to raise TRAINSHED_MAX_ARCHIVE_ENTRIES."
+                "Use fewer, or ask the operator to raise TRAINSHED_MAX_ARCHIVE_ENTRIES."
             )
         if self._bytes + size > self.limits.max_bytes:
             raise too_large(
                 f"{place} goes past the limit of {self.limits.max_bytes:,} unpacked bytes. "
-                "Upload less, or ask the operator to raise TRAINSHED_MAX_UNPACKED_BYTES."
+                "Use less, or ask the operator to raise TRAINSHED_MAX_UNPACKED_BYTES."
             )
 
     def charge(self, place: str, *, entries: int = 0, size: int = 0) -> None:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from trainshed.domain.datasets import DatasetSummary
 from trainshed.domain.errors import JobFailure
 from trainshed_worker.preparation.prepare import prepare
-from trainshed_worker.preparation.request import SUMMARY_FILE, Request, failure_line
+from trainshed_worker.preparation.request import MAX_SUMMARY_BYTES, SUMMARY_FILE, Request, failure_line
 
 
 def say(line: str) -> None:
@@ -23,12 +23,18 @@ def main(request_file: Path) -> int:
     Image.MAX_IMAGE_PIXELS = request.max_image_pixels  # or Pillow's own limit would override a higher one
     try:
         summary = prepare(request, say)
+        document = TypeAdapter(DatasetSummary).dump_json(summary)
+        if len(document) > MAX_SUMMARY_BYTES:
+            raise JobFailure(
+                "bad_layout",
+                f"The counts by label take over {MAX_SUMMARY_BYTES:,} bytes. Use fewer splits or shorter labels.",
+            )
     except JobFailure as failure:
         print(failure_line(failure), file=sys.stderr)
         return 1
     for warning in summary.warnings:
         say(f"Warning: {warning}")
-    (request.scratch / SUMMARY_FILE).write_bytes(TypeAdapter(DatasetSummary).dump_json(summary))
+    (request.scratch / SUMMARY_FILE).write_bytes(document)
     return 0
 
 

@@ -40,6 +40,7 @@ class Imaging:
     max_pixels: int
     intake: Intake
     shapes: Shapes = field(default_factory=Shapes)
+    labels: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -93,12 +94,12 @@ class ImagesSplit(Split):
         key = split_suggested_by(position.split_folder or "") or self._own_key
         if key not in self._folders:
             self._folders[key] = _Folder(self._name_for(key, position))
-        labels = self._folders[key].labels
         self.stage.add(f"{key}/{safe_path(path, entry.place)}", entry.place, [data])
         self._imaging.shapes.add(decoded.shape)
-        labels[position.label] += 1
+        self._imaging.labels.add(position.label)
+        self._folders[key].labels[position.label] += 1
         self.count += 1
-        if len(labels) > MAX_LABELS:
+        if len(self._imaging.labels) > MAX_LABELS:
             raise bad_layout(f"{entry.place} goes past the limit of {MAX_LABELS:,} labels.")
 
     def _name_for(self, key: str, position: Position) -> str:

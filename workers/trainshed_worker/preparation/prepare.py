@@ -129,7 +129,7 @@ class _Preparer:
         counts = {name: sum(sizes.values()) for name, sizes in self._group_sizes.items()}
         if not self._has_labels:
             return DatasetSummary(counts, [], warnings.as_list())
-        labels = sorted({label for sizes in self._group_sizes.values() for label in sizes})
+        labels = sorted(self._imaging.labels)
         label_counts = {
             name: {label: sizes.get(label, 0) for label in labels}
             for name, sizes in self._group_sizes.items()

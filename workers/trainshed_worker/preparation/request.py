@@ -12,6 +12,7 @@ from trainshed.trainers.protocol import OutputReader, Point, Progress
 from trainshed_worker.archives import Limits
 
 SUMMARY_FILE = "summary.json"
+MAX_SUMMARY_BYTES = 64 * 1024**2
 
 _PROGRESS = re.compile(r"^progress: (\d+)(?:/(\d+))?$", re.MULTILINE)
 _FAILURE = re.compile(r"^failure: (\{.*\})$", re.MULTILINE)

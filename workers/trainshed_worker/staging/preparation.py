@@ -19,11 +19,15 @@ from trainshed_worker.archives.messages import quoted
 from trainshed_worker.context import RankContext
 from trainshed_worker.in_place import downloads, listings
 from trainshed_worker.in_place import paths as mounted_paths
-from trainshed_worker.preparation.request import SUMMARY_FILE, PreparationReader, Request, Source
+from trainshed_worker.preparation.request import (
+    MAX_SUMMARY_BYTES,
+    SUMMARY_FILE,
+    PreparationReader,
+    Request,
+    Source,
+)
 from trainshed_worker.staging import inputs
 from trainshed_worker.staging.staged import Staged
-
-_MAX_SUMMARY_BYTES = 64 * 1024 * 1024
 
 
 def stage(context: RankContext, work: Preparation) -> Staged:
@@ -58,7 +62,7 @@ def stage(context: RankContext, work: Preparation) -> Staged:
         reader=PreparationReader(),
         files={request_file: TypeAdapter(Request).dump_json(request).decode()},
     )
-    return Staged(plan, paths.scratch / SUMMARY_FILE, _MAX_SUMMARY_BYTES)
+    return Staged(plan, paths.scratch / SUMMARY_FILE, MAX_SUMMARY_BYTES)
 
 
 def _fetch_datafiles(context: RankContext, files: Sequence[NamedBlob]) -> list[Source]:
