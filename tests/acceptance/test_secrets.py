@@ -84,7 +84,8 @@ def test_someone_else_s_solver_gets_a_secret_only_when_it_is_allowed_by_name(ser
     assert refused_field("training-jobs", allowed) == "solver.spec.secrets"
     put(teammate, "the teammate's")
     assert refused_field("training-jobs", request | {"allow_secrets": ["OTHER"]}) == "allow_secrets"
-    assert refused_field("sweeps", request | {"algorithm": "external"}) == "job.allow_secrets"
+    search = {"algorithm": "grid", "space": {"x": {"type": "choice", "values": [1]}}}
+    assert refused_field("sweeps", request | search) == "job.allow_secrets"
 
     job = teammate.submit(**allowed)
     assert got(teammate, job, "the teammate's")

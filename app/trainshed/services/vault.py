@@ -15,7 +15,7 @@ from trainshed.store.tables.webhooks import WebhookRow
 
 log = logging.getLogger(__name__)
 
-_TABLES: list[type[Sealed]] = [SecretRow, ImportRow, WebhookRow]
+_TABLES: dict[str, type[Sealed]] = {"secrets": SecretRow, "imports": ImportRow, "webhooks": WebhookRow}
 _RESEAL_BATCH = 1000
 
 
@@ -41,7 +41,7 @@ def reseal(backend: Backend) -> None:
     """A chore: move what an older key sealed to the first, so that the older one can be dropped."""
     if not (older := _keyring(backend).key_ids[1:]):
         return
-    for table in _TABLES:
+    for kind, table in _TABLES.items():
         key_id = func.substr(table.sealed, 1, KEY_ID_BYTES)
         stale = select(table).where(key_id.in_(older)).limit(_RESEAL_BATCH)
         with backend.transaction() as tx:
@@ -50,7 +50,7 @@ def reseal(backend: Backend) -> None:
                 with suppress(Conflict):  # damaged, which whoever needs it is told
                     seal(backend, row, unseal(backend, row))
         if rows:
-            log.info("Moved %d %s to the first key of TRAINSHED_SECRET_KEY.", len(rows), table.__tablename__)
+            log.info("Moved %d %s to the first key of TRAINSHED_SECRET_KEY.", len(rows), kind)
 
 
 def _keyring(backend: Backend) -> Keyring:
