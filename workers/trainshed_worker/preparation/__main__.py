@@ -27,7 +27,7 @@ def main(request_file: Path) -> int:
         if len(document) > MAX_SUMMARY_BYTES:
             raise JobFailure(
                 "bad_layout",
-                f"The counts by label take over {MAX_SUMMARY_BYTES:,} bytes. Use fewer splits or shorter labels.",
+                f"The label counts take over {MAX_SUMMARY_BYTES:,} bytes. Use shorter labels.",
             )
     except JobFailure as failure:
         print(failure_line(failure), file=sys.stderr)
