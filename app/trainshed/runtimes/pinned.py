@@ -73,7 +73,7 @@ def _operators_own(settings: Settings, name: str) -> Path | None:
 
 def _install(settings: Settings, title: str, pins: Path, target: Path) -> None:
     print(f"Fetching {title}. This happens once.", file=sys.stderr, flush=True)
-    create, install = python.build_commands(target, pins, settings.cache_dir / "runtimes" / "uv")
+    create, install = python.build_commands(target, [pins], settings.cache_dir / "runtimes" / "uv")
     # This runs outside any sandbox, so it takes only what is pinned, and nothing that has to be built.
     for argv in (create, [*install, "--no-deps", "--only-binary=:all:"]):
         ended = subprocess.run(argv, capture_output=True, text=True)
