@@ -30,6 +30,8 @@ from trainshed.trainers.protocol import (
     Step,
 )
 
+MAX_DICTIONARY_BYTES = 16 * 1024 * 1024
+
 _PROGRAMS = Path(__file__).resolve().with_name("programs")
 _DICTIONARY_FIELD = "dictionary_datafile_id"
 
@@ -127,7 +129,7 @@ def _own_words(recipe: Recipe[LdaSpec]) -> list[str] | None:
     if recipe.spec.dictionary_datafile_id is None:
         return None
     try:
-        return word_lists.parse(recipe.sources.datafile_text(_DICTIONARY_FIELD))
+        return word_lists.parse(recipe.sources.datafile_text(_DICTIONARY_FIELD, MAX_DICTIONARY_BYTES))
     except (InvalidInput, ValueError) as error:
         cause = error.cause if isinstance(error, InvalidInput) else error
         raise InvalidInput(

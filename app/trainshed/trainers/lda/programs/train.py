@@ -1,6 +1,7 @@
 """Trains one rank of a topic model."""
 
 import math
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def main() -> None:
         model = _train(task, cluster)
     if task.rank == 0:
         storage.write_model(model, Path(task.model))
+    print(f"This rank used {time.process_time():.1f} s of CPU.")
 
 
 def _train(task: Training, cluster: Cluster) -> LdaModel:
