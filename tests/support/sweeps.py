@@ -1,6 +1,7 @@
 """Sweeps, as one user of the API sees them."""
 
 from tests.support.user import FINAL_STATES
+from tests.support.waiting import until
 
 MINIMIZE_LOSS = {"metric": "loss", "goal": "minimize"}
 
@@ -26,10 +27,8 @@ class Sweep:
     def read(self, **query):
         return self.user.get(self.path, **query)
 
-    def wait(self):
-        document = self.read(wait=300)
-        assert document["state"] in FINAL_STATES, document
-        return document
+    def wait(self, seconds=300):
+        return until(lambda: (document := self.read(wait=60))["state"] in FINAL_STATES and document, seconds)
 
     def post(self, action, status=200, **request):
         return self.user.expect(status, "POST", f"{self.path}/{action}", **request).json()

@@ -12,9 +12,6 @@ from pydantic import Field, JsonValue, model_validator
 
 from trainshed.domain.fields import Name, Storable, Strict
 
-MAX_VALUES = 2**53
-"""Samplers count in doubles, which tell no more values apart."""
-
 Values = Annotated[list[JsonValue], Field(min_length=1, max_length=1000), Storable]
 Real = Annotated[float, Field(ge=-1e150, le=1e150, allow_inf_nan=False)]
 Whole = Annotated[int, Field(ge=-(10**15), le=10**15)]
@@ -53,8 +50,8 @@ class _Range(_Conditional):
             raise ValueError(f"`low` ({self.low}) must be below `high` ({self.high})")
         if self.count == 1:
             raise ValueError(f"`step` ({self.step}) is wider than the range, which leaves only `low`")
-        if (self.count or 0) > MAX_VALUES:
-            raise ValueError(f"`step` ({self.step}) is too fine for this range; leave it out")
+        if self.step and self.step < 4 * math.ulp(max(-self.low, self.high)):
+            raise ValueError(f"`step` ({self.step}) is too fine to tell such numbers apart; leave it out")
         return self
 
     @property

@@ -61,10 +61,13 @@ class Space:
     def probes(self) -> Iterator[Point]:
         """Points for a trainer to judge: first each param's first landmark, then its second, and so on."""
         landmarks = {name: dimension.landmarks for name, dimension in self.dimensions.items()}
+        seen = set()
         for turn in range(max(map(len, landmarks.values()))):
-            for name, values in landmarks.items():
-                if turn < len(values):
-                    yield self._starting_with(self._using(name, values[turn]))
+            for name in (name for name, values in landmarks.items() if turn < len(values)):
+                point = self._starting_with(self._using(name, landmarks[name][turn]))
+                if (key := digest(point)) not in seen:
+                    seen.add(key)
+                    yield point
 
     def _next(self, point: Point) -> Point | None:
         kept = {name: point[name] for name in self.dimensions if name in point}

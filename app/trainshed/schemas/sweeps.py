@@ -8,8 +8,9 @@ from trainshed.domain.early_stopping import EarlyStopping
 from trainshed.domain.fields import Id, Name, Params, Strict
 from trainshed.domain.states import JobState, Reason
 from trainshed.domain.sweeps import Algorithm, Limits, Objective
-from trainshed.schemas.common import Document, Page, PageQuery, Resource, ResourceQuery, Visibility
+from trainshed.schemas.common import Document, NotNull, Page, PageQuery, Resource, ResourceQuery, Visibility
 from trainshed.schemas.jobs import JobOptions
+from trainshed.schemas.webhooks import Webhook, WebhookRequest
 
 MAX_POINTS = 1000
 """In one request."""
@@ -32,12 +33,16 @@ class SweepRequest(Limits):
     """A finished sweep to go on from. It also lends its `space` and `objective`, if those are left out."""
     visibility: Visibility | None = None
     """Also that of its trials."""
+    webhook: WebhookRequest | None = None
+    """Called once, when the sweep ends."""
 
 
 class SweepPatch(Limits):
     """Fields that are left out stay as they are, and null lifts a limit."""
 
     name: Name | None = None
+    visibility: Annotated[Visibility | None, NotNull] = None
+    """Of the sweep, its list of trials and its future jobs. Jobs that exist keep their own."""
 
 
 class SweepQuery(ResourceQuery):
@@ -82,6 +87,7 @@ class Sweep(Resource):
     """How many of the cancelled trials early stopping gave up on."""
     best: BestTrial | None
     """Of the trials that succeeded with a value. The first to finish wins a tie."""
+    webhook: Webhook | None
     finished_at: datetime | None
 
 

@@ -431,3 +431,9 @@ def upgrade() -> None:
     )
     op.create_index("trials_sweep_id_loss_idx", "trials", ["sweep_id", "loss"])
     op.create_index("trials_sweep_id_params_digest_idx", "trials", ["sweep_id", "params_digest"])
+    op.create_index(
+        "trials_untallied_idx",
+        "trials",
+        ["sweep_id", "number"],
+        postgresql_where=sa.text("finish_order IS NULL"),
+    )

@@ -67,7 +67,7 @@ def edit_sweep(
     versions: IfMatch,
     response: Response,
 ) -> Sweep:
-    """Change its limits. Lowering `max_trials` or `parallelism` stops no trial that has already started."""
+    """Change its limits. Lowering `max_trials` or `parallelism` stops no trial that exists."""
     return tagged(response, control.apply(backend, caller, id, versions, partial(control.edit, body)))
 
 

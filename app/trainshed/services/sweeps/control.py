@@ -7,9 +7,8 @@ from sqlalchemy import select
 
 from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.states import CANCELLED, PAUSED, JobState
-from trainshed.domain.sweeps import Algorithm
 from trainshed.schemas.sweeps import Sweep, SweepPatch
-from trainshed.services import access, jobs, scheduling, uses
+from trainshed.services import access, jobs, scheduling, uses, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.jobs import Versions
@@ -27,7 +26,8 @@ def apply(backend: Backend, caller: Caller, id: str, versions: Versions, change:
         sweep = lock_own(tx, caller, id)
         jobs.require_version(sweep, versions)
         change(tx, sweep)
-        if not sweep.state.is_final and steering.steer(backend, tx, sweep):
+        if not sweep.state.is_final:
+            steering.steer(backend, tx, sweep)
             state.nudge(tx, sweep)
         [document] = reading.documents(tx, [sweep])
     scheduling.place_waiting_jobs(backend)
@@ -36,7 +36,7 @@ def apply(backend: Backend, caller: Caller, id: str, versions: Versions, change:
 
 def edit(patch: SweepPatch, tx: Transaction, sweep: SweepRow) -> None:
     changes = patch.model_dump(exclude_unset=True)
-    if changes.keys() - {"name"}:
+    if changes.keys() - {"name", "visibility"}:
         require_going(sweep)
         limits = state.limits(sweep).model_copy(update=changes)
         creation.check_limits(limits, sweep.algorithm, has_objective=sweep.objective is not None)
@@ -80,6 +80,7 @@ def delete(backend: Backend, caller: Caller, id: str, versions: Versions) -> Non
             if not sweep.state.is_final:
                 raise Conflict(f"The sweep {id} is {sweep.state}. Cancel it first.", code="running")
             if not _delete_some_trials(backend, tx, sweep):
+                webhooks.forget(tx, id)
                 uses.remove(tx, sweep)
                 tx.outbox.append(Changed(id))
                 return
@@ -117,7 +118,7 @@ def require_going(sweep: SweepRow) -> None:
 
 
 def require_external(sweep: SweepRow) -> None:
-    if sweep.algorithm is not Algorithm.EXTERNAL or sweep.retry_of is not None:
+    if not sweep.takes_points:
         raise Conflict(
             "This sweep chooses its own points. Change its `max_trials` instead.", code="not_external"
         )

@@ -7,10 +7,10 @@ from itertools import islice
 from trainshed.domain.errors import Conflict, InvalidInput, NotFound
 from trainshed.domain.fields import Id, Strict
 from trainshed.domain.ids import new_id
-from trainshed.domain.spaces import Space, digest
+from trainshed.domain.spaces import Space
 from trainshed.domain.sweeps import MAX_TRIALS, Algorithm, Limits
 from trainshed.schemas.sweeps import Sweep, SweepRequest
-from trainshed.services import access, submission, uses
+from trainshed.services import access, submission, uses, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
@@ -32,6 +32,7 @@ def create(backend: Backend, once: Once, request: SweepRequest) -> Sweep:
         with backend.transaction() as tx:
             whole, _ = _going_on(tx, once.caller, request)
         _check_search(whole)
+        webhooks.check(backend, request.webhook)
         _check_with_trainer(backend, once.caller, whole)
 
     def insert_rows(tx: Transaction) -> Sweep:
@@ -43,11 +44,11 @@ def create(backend: Backend, once: Once, request: SweepRequest) -> Sweep:
 def retry(backend: Backend, once: Once, id: str) -> Sweep:
     def check() -> None:
         with backend.transaction() as tx:
-            request, _ = _retrying(tx, once.caller, id)
-        _check_with_trainer(backend, once.caller, request)
+            owner, request, _ = _retrying(backend, tx, once.caller, id)
+        _check_with_trainer(backend, owner, request)
 
     def insert_rows(tx: Transaction) -> Sweep:
-        return _insert(backend, tx, once.caller, *_retrying(tx, once.caller, id), retry_of=id)
+        return _insert(backend, tx, *_retrying(backend, tx, once.caller, id), retry_of=id)
 
     return once.create(backend, _Retry(retry_of=id), Sweep, insert_rows, check)
 
@@ -80,19 +81,24 @@ def _going_on(tx: Transaction, caller: Caller, request: SweepRequest) -> tuple[S
     return whole, earlier
 
 
-def _retrying(tx: Transaction, caller: Caller, id: str) -> tuple[SweepRequest, SweepRow]:
-    access.readable(tx, caller, SweepRow, id)
+def _retrying(
+    backend: Backend, tx: Transaction, caller: Caller, id: str
+) -> tuple[Caller, SweepRequest, SweepRow]:
+    """The new sweep is the owner's, with the owner's rights and secrets, also when an admin asks for it."""
+    access.changeable(tx, caller, SweepRow, id)
     earlier = access.usable(tx, caller, SweepRow, id, "id")
     if not earlier.state.is_final:
         raise Conflict(f"The sweep is still {earlier.state}. Wait for it, or cancel it.", code="not_finished")
     if not earlier.failed:
         raise Conflict("None of the sweep's trials failed.", code="nothing_to_retry")
-    request = SweepRequest.model_validate(earlier, from_attributes=True)
-    changes: dict[str, object] = {"max_trials": earlier.failed, "from_sweep_id": None}
-    if earlier.user_id != caller.user_id:
-        # What its owner chose to share or to trust is not the caller's choice.
-        changes |= {"visibility": None, "job": request.job.model_copy(update={"allow_secrets": []})}
-    return request.model_copy(update=changes), earlier
+    request = SweepRequest.model_validate(earlier, from_attributes=True).model_copy(
+        update={
+            "max_trials": earlier.failed,
+            "from_sweep_id": None,
+            "webhook": webhooks.request_of(backend, tx, id),
+        }
+    )
+    return launching.owner(tx, earlier), request, earlier
 
 
 def _check_search(request: SweepRequest) -> None:
@@ -120,8 +126,7 @@ def _check_with_trainer(backend: Backend, caller: Caller, request: SweepRequest)
     """An external sweep's points are checked as they come."""
     if request.space is None:
         return
-    probes = {digest(point): point for point in islice(Space(request.space).probes(), MAX_PROBES)}
-    for point in probes.values():
+    for point in islice(Space(request.space).probes(), MAX_PROBES):
         try:
             submission.check(backend, caller, launching.job_request(request.solver_id, request.job, point))
         except InvalidInput as error:
@@ -148,7 +153,7 @@ def _insert(
 ) -> Sweep:
     sweep = SweepRow(
         id=new_id("swp"),
-        **request.model_dump(mode="json", exclude={"algorithm", "seed", "visibility"}),
+        **request.model_dump(mode="json", exclude={"algorithm", "seed", "visibility", "webhook"}),
         **access.ownership(backend, caller, request.visibility),
         algorithm=request.algorithm,
         seed=secrets.randbits(32) if request.seed is None else request.seed,
@@ -158,6 +163,7 @@ def _insert(
     uses.record(tx, sweep, [*_inputs(tx, caller, request), *filter(None, [earlier])])
     tx.add(sweep)
     tx.flush()
+    webhooks.register(backend, tx, sweep, request.webhook)
     steering.steer(backend, tx, sweep)
     state.nudge(tx, sweep)
     return reading.documents(tx, [sweep])[0]

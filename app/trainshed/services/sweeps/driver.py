@@ -67,7 +67,7 @@ def _add_trials(backend: Backend, seen: SweepRow, proposal: search.Proposal, wan
         launching.launch(backend, tx, sweep, proposal.points)
         sweep.bookmark = proposal.bookmark
         sweep.exhausted = len(proposal.points) < wanted
-        if steering.steer(backend, tx, sweep):
+        if steering.fill_places(backend, tx, sweep) or sweep.exhausted:
             state.nudge(tx, sweep)
 
 

@@ -85,4 +85,5 @@ def _launch(backend: Backend, tx: Transaction, sweep: SweepRow, points: Sequence
         raise Conflict(message, code="too_many_unfinished")
     launched = launching.launch(backend, tx, sweep, points)
     steering.steer(backend, tx, sweep)
+    state.nudge(tx, sweep)
     return launched

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page
 from trainshed.schemas.sweeps import Sweep, SweepQuery
-from trainshed.services import access, pages
+from trainshed.services import access, pages, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.sweeps import state
@@ -46,4 +46,8 @@ def documents(tx: Transaction, sweeps: Sequence[SweepRow]) -> list[Sweep]:
         counts.setdefault(id, none | {"succeeded": succeeded, "failed": failed, "cancelled": cancelled})
         if count:
             counts[id][job_state] += count
-    return [Sweep.from_row(sweep, counts=counts.get(sweep.id, none)) for sweep in sweeps]
+    hooks = webhooks.documents(tx, counts.keys())
+    return [
+        Sweep.from_row(sweep, counts=counts.get(sweep.id, none), webhook=hooks.get(sweep.id))
+        for sweep in sweeps
+    ]

@@ -10,11 +10,11 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, func, select
 
 from trainshed.domain.states import Hold, JobState, Reason, WorkerState
-from trainshed.domain.sweeps import MAX_PARALLELISM, Algorithm
+from trainshed.domain.sweeps import MAX_PARALLELISM
 from trainshed.schemas.jobs import JobOptions
-from trainshed.services import jobs, scheduling
+from trainshed.services import jobs, scheduling, webhooks
 from trainshed.services.backend import Backend
-from trainshed.services.sweeps import state, stopping, tallying
+from trainshed.services.sweeps import reading, state, stopping, tallying
 from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, JobRow, WorkerRow
 from trainshed.store.tables.sweeps import SweepRow, TrialRow
@@ -27,6 +27,7 @@ WATCHING_PERIOD = timedelta(seconds=0.25)
 
 SWEEP_PAUSED = Reason("sweep_paused", "Its sweep is paused.")
 
+_ANNOUNCED = {"id", "name", "user_id", "state", "reason", "counts", "best", "created_at", "finished_at"}
 _WAITS_FOR_PLACE = JobRow.hold.is_not_distinct_from(Hold.SWEEP)
 _HAS_PLACE = JobRow.state.in_([JobState.QUEUED, JobState.RUNNING]) & ~_WAITS_FOR_PLACE
 _PAUSED_WITH_SWEEP = (JobRow.reason_code == SWEEP_PAUSED.code) | (
@@ -49,15 +50,34 @@ def steer(backend: Backend, tx: Transaction, sweep: SweepRow) -> int:
             jobs.request_pause(backend, tx, job, SWEEP_PAUSED)
         return 0
     stopping.stop_laggards(backend, tx, sweep)
-    places = _fill_places(backend, tx, sweep)
-    if sweep.exhausted or (sweep.algorithm is Algorithm.EXTERNAL and sweep.retry_of is None):
+    return fill_places(backend, tx, sweep)
+
+
+def fill_places(backend: Backend, tx: Transaction, sweep: SweepRow) -> int:
+    """Let a running sweep's waiting trials in, and return how many new ones it has room for.
+
+    Nothing else gives a trial a place, so nothing can exceed the parallelism.
+    """
+    kinds = (_HAS_PLACE, _WAITS_FOR_PLACE, _PAUSED_WITH_SWEEP)
+    census = state.untallied(sweep).with_only_columns(*map(func.count().filter, kinds))
+    taken, waiting, paused = tx.execute(census).one()
+    if paused:
+        for job in _lock_jobs(tx, sweep, _PAUSED_WITH_SWEEP):
+            jobs.request_resume(backend, tx, job)
+        taken, waiting, paused = tx.execute(census).one()
+    places: int = sweep.effective_parallelism - taken
+    if waiting and places > 0:
+        for job in _lock_jobs(tx, sweep, _WAITS_FOR_PLACE, min(places, BATCH)):
+            scheduling.admit(tx, job)
+    if sweep.exhausted or sweep.takes_points:
         return 0
-    return max(0, min(places, state.limits(sweep).budget - sweep.trials))
+    return max(0, min(places - int(waiting + paused), state.limits(sweep).budget - sweep.trials))
 
 
 def _ending(tx: Transaction, sweep: SweepRow) -> tuple[JobState, Reason] | None:
     limits, best = state.limits(sweep), sweep.best["value"] if sweep.best else None
-    age = tx.execute(select(NOW)).scalar_one() - sweep.created_at - sweep.paused_for
+    now = tx.execute(select(NOW)).scalar_one() if limits.timeout_seconds else sweep.created_at
+    age = now - sweep.created_at - sweep.paused_for
     if reached := limits.reached(state.objective(sweep), best, sweep.failed, age.total_seconds()):
         return reached
     if sweep.tallied < sweep.trials:
@@ -90,21 +110,8 @@ def _wind_up(backend: Backend, tx: Transaction, sweep: SweepRow, to: JobState, r
         lack = f" with a finite value of the metric {objective.metric!r}" if objective else ""
         to, reason = JobState.FAILED, Reason(reason.code, f"{reason.message} No trial succeeded{lack}.")
     state.move(tx, sweep, to, reason)
-
-
-def _fill_places(backend: Backend, tx: Transaction, sweep: SweepRow) -> int:
-    """Nothing else gives a trial a place, so nothing can exceed the parallelism. Return the places left."""
-    for job in _lock_jobs(tx, sweep, _PAUSED_WITH_SWEEP):
-        jobs.request_resume(backend, tx, job)
-    counted = state.untallied(sweep).with_only_columns(
-        func.count().filter(_HAS_PLACE), func.count().filter(_WAITS_FOR_PLACE)
-    )
-    taken, waiting = tx.execute(counted).one()
-    places: int = sweep.effective_parallelism - taken
-    if waiting and places > 0:
-        for job in _lock_jobs(tx, sweep, _WAITS_FOR_PLACE, min(places, BATCH)):
-            scheduling.admit(tx, job)
-    return places - int(waiting)
+    [document] = reading.documents(tx, [sweep])
+    webhooks.announce(tx, sweep.id, f"sweep.{to}", document.model_dump(include=_ANNOUNCED))
 
 
 def _what_fits(tx: Transaction, job: JobOptions) -> int:

@@ -62,6 +62,11 @@ class SweepRow(HasReason, Owned):
     best: Mapped[dict[str, Any] | None]
 
     @property
+    def takes_points(self) -> bool:
+        """From a caller. The retry of an external sweep has all its points already."""
+        return self.algorithm is Algorithm.EXTERNAL and self.retry_of is None
+
+    @property
     def tallied(self) -> int:
         return self.succeeded + self.failed + self.cancelled
 
@@ -71,6 +76,7 @@ class TrialRow(Base):
     __table_args__ = (
         UniqueConstraint("sweep_id", "key"),
         UniqueConstraint("sweep_id", "finish_order"),
+        Index("trials_untallied_idx", "sweep_id", "number", postgresql_where=text("finish_order IS NULL")),
         Index(None, "sweep_id", "loss"),
         Index(None, "sweep_id", "params_digest"),
     )
