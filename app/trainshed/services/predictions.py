@@ -18,6 +18,7 @@ from trainshed.services import (
 )
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
+from trainshed.services.datafiles import NotReady
 from trainshed.services.idempotency import Once
 from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, TrainingJobRow
@@ -32,6 +33,8 @@ def create(backend: Backend, once: Once, request: PredictionRequest) -> Predicti
             ingredients = assignments.ingredients(tx, _trained(tx, caller, request.training_job_id))
         try:
             ingredients.trainer.check_prediction(ingredients.recipe(backend))
+        except NotReady:
+            return  # a text that it reads is still being imported, and the worker checks again
         except InvalidInput as error:
             if error.field == "training_job_id":
                 raise
