@@ -86,6 +86,7 @@ ROUTES = {
     "GET /v1/training-jobs/{id}/artifacts": Route(READ),
     "GET /v1/training-jobs/{id}/artifacts/{path}": Route(READ),
     "GET /v1/training-jobs/{id}/model": Route(READ),
+    "GET /v1/training-jobs/{id}/manifest": Route(READ),
     "PATCH /v1/training-jobs/{id}": Route(CHANGE, body={"name": "new"}),
     "POST /v1/training-jobs/{id}/retry": Route(CHANGE),
     "POST /v1/training-jobs/{id}/cancel": Route(CHANGE, "job"),
@@ -97,7 +98,7 @@ ROUTES = {
     "GET /v1/sweeps/{id}": Route(READ),
     "GET /v1/sweeps/{id}/trials": Route(READ),
     "GET /v1/sweeps/{id}/trials.csv": Route(READ),
-    "POST /v1/sweeps/{id}/retry": Route(READ),  # the new sweep is the caller's
+    "POST /v1/sweeps/{id}/retry": Route(CHANGE),
     "PATCH /v1/sweeps/{id}": Route(CHANGE, "sweep", {"name": "new"}),
     "POST /v1/sweeps/{id}/trials": Route(CHANGE, "sweep", POINT),
     "POST /v1/sweeps/{id}/cancel": Route(CHANGE, "sweep"),

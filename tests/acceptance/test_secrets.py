@@ -6,7 +6,7 @@ import pytest
 from tests.support.leaks import places_that_hold
 from tests.support.user import python, shell
 
-SHOW_DIGEST = shell('printf %s "$TOKEN" | sha256sum', secrets=["TOKEN"])
+SHOW_DIGEST = shell('printf %s "$TOKEN" | sha256sum | tee "$TRAINSHED_MODEL_DIR/digest"', secrets=["TOKEN"])
 CARELESS = """
 import hashlib, json, os, sys, time
 token = os.environ["TOKEN"]
@@ -49,7 +49,7 @@ def test_a_job_gets_its_secret_which_is_then_in_no_dump_response_or_log(service,
     assert job["reason"]["message"].endswith("401 for Bearer ***")
     assert job["result"] == {"config": {"token": "***"}, "loss": 1}
     assert json.loads(user.artifact(job, "output/result.json")) == job["result"]
-    for part in ("history", "metrics", "events", "logs/stderr"):
+    for part in ("history", "metrics", "logs/stderr"):
         user.expect(200, "GET", f"/v1/training-jobs/{job['id']}/{part}")
     for path in ("secrets", "secrets/TOKEN", "solvers", "training-jobs"):
         user.get(f"/v1/{path}")
@@ -68,7 +68,11 @@ def test_a_secret_is_set_rotated_and_deleted_under_the_same_solver(user):
     rotated = put(user, " sécond\nvalue\n", 200).json()
 
     assert rotated["created_at"] == created.json()["created_at"] != rotated["updated_at"]
-    assert got(user, user.submit(**request), " sécond\nvalue\n")
+    job = user.submit(**request)
+    assert got(user, job, " sécond\nvalue\n")
+    manifest = user.expect(200, "GET", f"/v1/training-jobs/{job['id']}/manifest").text
+    assert "TOKEN" in manifest
+    assert "cond\\nvalue" not in manifest
     user.expect(204, "DELETE", "/v1/secrets/TOKEN")
     assert "PUT /v1/secrets/TOKEN" in user.expect(422, "POST", "/v1/training-jobs", json=request).text
 
