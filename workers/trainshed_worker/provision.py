@@ -5,8 +5,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from trainshed.runtimes import caffe, pinned, python
+from trainshed.runtimes import caffe, pinned, python, versions
 from trainshed.trainers.protocol import CaffeRuntime, PinnedRuntime, PythonRuntime, Runtime, ServiceRuntime
 from trainshed_worker import user_environments
 from trainshed_worker.context import RankContext
@@ -18,6 +19,10 @@ class Provided:
     readable: Sequence[Path]
     env: Mapping[str, str] = field(default_factory=dict)
     writable: Sequence[Path] = ()
+    sees_machine_packages: bool = False
+
+    def versions(self) -> dict[str, Any]:
+        return versions.describe(self.programs.parent, sees_machine_packages=self.sees_machine_packages)
 
 
 def provide(context: RankContext, runtime: Runtime) -> Provided:
@@ -30,7 +35,8 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
             prefix, interpreter_paths = user_environments.provide(context, runtime)
             downloads = user_environments.download_cache(context)
             variables = {"VIRTUAL_ENV": str(prefix), "XDG_CACHE_HOME": str(downloads)}
-            return Provided(prefix / "bin", [prefix, *interpreter_paths], variables, [downloads])
+            is_plain = prefix == python.plain_environment(settings)
+            return Provided(prefix / "bin", [prefix, *interpreter_paths], variables, [downloads], is_plain)
         case PinnedRuntime(name):
             prefix = pinned.prefix(settings, name)
             return Provided(prefix / "bin", [prefix, *pinned.interpreter_paths(settings, name)])

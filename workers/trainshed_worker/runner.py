@@ -11,7 +11,17 @@ from trainshed.services import assignments, attempts, leases
 from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
 from trainshed.services.leases import Superseded
-from trainshed_worker import checkpoints, collection, disks, job_files, reporting, staging, transfer, verdicts
+from trainshed_worker import (
+    checkpoints,
+    collection,
+    disks,
+    job_files,
+    provision,
+    reporting,
+    staging,
+    transfer,
+    verdicts,
+)
 from trainshed_worker.context import RankContext
 from trainshed_worker.control import Control, Repeater, Stopped
 from trainshed_worker.gangs import Seat
@@ -78,17 +88,23 @@ class _Run:
             self._ending.warnings += staged.warnings
             with _blamed_on(self._ending):
                 self._run(staged)
+            self._make_room_if_full()
             self._warn_the_gang()
             self._reporter.phase = "uploading"
             if staged.collect:
                 staged.collect(self._ending)
             else:
                 self._collect(staged)
+        self._make_room_if_full()
         self._warn_the_gang()
         with _blamed_on(self._ending):
             self._control.persist(self._reporter.ship_the_rest, grace_seconds=self._grace_seconds)
         self._ending.log_complete = self._reporter.is_log_complete
         self._ending.warnings += self._reporter.warnings
+
+    def _make_room_if_full(self) -> None:
+        if self._ending.reason and self._ending.reason.code == disks.FULL:
+            self._ending.warnings += disks.make_room(self._context.workspace)
 
     def _warn_the_gang(self) -> None:
         context, control = self._context, self._control
@@ -99,7 +115,9 @@ class _Run:
 
     def _run(self, staged: Staged) -> None:
         context, reporter, plan = self._context, self._reporter, staged.plan
-        commands = staging.commands(context, staged)
+        runtime = provision.provide(context, plan.runtime)
+        self._ending.runtime = runtime.versions()
+        commands = staging.commands(context, staged, runtime)
         reporter.metrics.reader = plan.reader
         self._checkpoints.select = plan.select_checkpoint if self._leads else lambda names: ()
         masked = {stream: MaskedStream(self._mask, tee.write) for stream, tee in reporter.tees.items()}

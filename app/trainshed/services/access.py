@@ -56,6 +56,11 @@ def listable(caller: Caller, table: type[RowT], query: ResourceQuery) -> Select[
     return select(table).where(_visible(caller, table), table.user_id == owner if owner else true())
 
 
+def may_see(caller: Caller, row: Owned) -> bool:
+    """For a row that was reached through another resource."""
+    return caller.admin or row.user_id == caller.user_id or row.visibility == Visibility.TEAM
+
+
 def _one(caller: Caller, table: type[RowT], id: str) -> Select[RowT]:
     return select(table).where(table.id == id, _visible(caller, table))
 

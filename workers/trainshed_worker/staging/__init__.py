@@ -3,8 +3,9 @@
 from trainshed.services.assignments import Predicting, Training
 from trainshed.services.datasets import Preparation
 from trainshed.services.imports import Import
-from trainshed_worker import environment, provision
+from trainshed_worker import environment
 from trainshed_worker.context import RankContext
+from trainshed_worker.provision import Provided
 from trainshed_worker.sandbox import Command
 from trainshed_worker.staging import imports, prediction, preparation, training
 from trainshed_worker.staging.staged import Staged
@@ -26,10 +27,9 @@ def stage(context: RankContext) -> Staged:
     return staged
 
 
-def commands(context: RankContext, staged: Staged) -> list[Command]:
+def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Command]:
     """One for each of the plan's steps."""
     workspace, plan = context.workspace, staged.plan
-    runtime = provision.provide(context, plan.runtime)
     basics = environment.basics(context.backend.settings, workspace, runtime.programs)
     readable = [workspace.inputs, *runtime.readable, *plan.readable, *environment.certificate_paths(basics)]
     env = {**basics, **runtime.env, **plan.env, **context.assignment.secrets}
