@@ -196,3 +196,10 @@ def test_a_private_folder_stays_hidden_under_a_shown_one_by_any_name(sandbox, tm
     )
     with sandbox.start(command) as process:
         assert process.communicate()[0] == b"public" * 3
+
+
+def test_a_root_worker_s_job_may_change_no_setting_of_the_kernel(sandbox, run):
+    if os.geteuid():
+        pytest.skip("only root could")
+    output = run("find /proc/[!0-9]* /sys/kernel -maxdepth 2 -type f -writable")[1].split()
+    assert b"/proc/sys/kernel/core_pattern" in output if sandbox.isolation == "none" else output == []

@@ -41,27 +41,27 @@ def storing(backend: Backend) -> Iterator[None]:
     try:
         yield
     except Unavailable as error:
-        store, cause = backend.blobs, error.__cause__
-        if (
-            isinstance(store, DirectoryStore)
-            and isinstance(cause, OSError)
-            and cause.errno in ERRORS
-            and store.root.stat().st_dev == backend.settings.data_dir.stat().st_dev
-        ):
+        cause = error.__cause__
+        if isinstance(cause, OSError) and cause.errno in ERRORS and _holds_blobs_too(backend):
             raise failure() from error
         raise
 
 
-def make_room(workspace: Workspace) -> list[str]:
-    """Remove a failed rank's files, since the database may be on the same disk. Returns warnings.
+def make_room(backend: Backend, workspace: Workspace) -> list[str]:
+    """Remove a failed rank's files, since the stores may be on the same disk. Returns warnings.
 
-    The outputs stay, unless they are what fills it. The log's spools are open, and so live on.
+    The outputs stay if there is any chance of storing them. The log's spools are open, and so live on.
     """
     output = workspace.paths().output
     for path in (workspace.private, workspace.inputs, *workspace.job.glob("*")):
         if path != output:
             remove_tree(path)
-    if not (output.is_dir() and is_full(workspace.root)):
+    if not (any(output.glob("*")) and is_full(workspace.root) and _holds_blobs_too(backend)):
         return []
     remove_tree(output)
     return ["output/ was not stored, because the disk was full."]
+
+
+def _holds_blobs_too(backend: Backend) -> bool:
+    store, work = backend.blobs, backend.settings.data_dir
+    return isinstance(store, DirectoryStore) and store.root.stat().st_dev == work.stat().st_dev

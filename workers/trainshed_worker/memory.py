@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from trainshed_worker.hardware import MIB
 
 _LOOK_EVERY_SECONDS = 0.2
@@ -17,8 +19,8 @@ _FIGURE = re.compile(rb"^(\w+):\s+(\d+) kB$", re.MULTILINE)
 class MemoryWatch:
     """Counts memory that the kernel cannot take back: not address space, nor the pages of mapped files."""
 
-    def __init__(self, limit_mb: int, tree: Callable[[], Sequence[int]]) -> None:
-        self._limit, self._tree = limit_mb * MIB, tree
+    def __init__(self, limit_mb: int, warden: int) -> None:
+        self._limit, self._tree = limit_mb * MIB, _Tree(warden)
         self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
 
     def excess_use_mb(self) -> int | None:
@@ -29,11 +31,34 @@ class MemoryWatch:
         # Counters settle most looks. Shares take a walk over every page, and are taken twice,
         # because a process that ends or is half-started during a walk leaves its pages counted double.
         for measure in (_counted, _shared_out, _shared_out):
-            if (used := _total(self._tree(), measure)) <= self._limit:
+            if (used := _total(self._tree.pids(), measure)) <= self._limit:
                 pause = max(_LOOK_EVERY_SECONDS, (time.thread_time() - began) / _SHARE_OF_A_CPU)
                 self._next_look = time.monotonic() + pause
                 return None
         return -(-used // MIB)
+
+
+class _Tree:
+    """A warden adopts its orphans, so no process joins or leaves its tree, and each is looked up once."""
+
+    def __init__(self, warden: int) -> None:
+        self._warden = warden
+        self._belongs: dict[int, bool] = {}
+
+    def pids(self) -> list[int]:
+        present = psutil.pids()
+        self._belongs = {pid: self._belongs[pid] for pid in present if pid in self._belongs}
+        for pid in set(present) - self._belongs.keys():
+            with suppress(psutil.Error):  # it has ended, or its parent has, and the next look will tell
+                self._look_up(pid)
+        return [pid for pid, belongs in self._belongs.items() if belongs]
+
+    def _look_up(self, pid: int) -> None:
+        line = []
+        while pid not in (0, self._warden) and pid not in self._belongs:
+            line.append(pid)
+            pid = psutil.Process(pid).ppid()
+        self._belongs.update(dict.fromkeys(line, self._belongs.get(pid, False) or pid == self._warden))
 
 
 def _total(pids: Sequence[int], measure: Callable[[int], tuple[int, int]]) -> int:

@@ -7,6 +7,7 @@ takes the whole tree with it when the program ends or the worker dies.
 import logging
 import os
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -86,6 +87,7 @@ class Bubblewrap:
     def __init__(self, program: Path, shown: Sequence[Path], hidden: Sequence[Path], network: bool) -> None:
         self._program, self._network = program, network
         self._shown = [path for path in (*map(Path, _SYSTEM), *shown) if path.exists()]
+        self._kernel_controls = _kernel_controls() if os.geteuid() == 0 else []
         self._hidden = [path.resolve() for path in hidden]
         # Not --new-session, which would take the sandbox's first process out of the lifeline's reach.
         self._setsid = os.path.realpath(shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid")
@@ -130,6 +132,7 @@ class Bubblewrap:
         taken = [*shown, *command.writable]
         mounts: list[tuple[str | Path, ...]] = [("--bind", command.tmp, _TMP)]
         mounts += (("--ro-bind", source, place) for place, source in shown.items())
+        mounts += (("--ro-bind-try", path, path) for path in self._kernel_controls)
         mounts += (("--tmpfs", path) for path in covered)
         mounts += (("--bind", path, path) for path in command.writable)
         mounts += (("--dev-bind-try", node, node) for node in nodes)
@@ -149,6 +152,12 @@ class Bubblewrap:
             for hidden in self._hidden:
                 if hidden.is_relative_to(real) and hidden.exists():
                     yield place / hidden.relative_to(real)
+
+
+def _kernel_controls() -> list[Path]:
+    """Root needs no capability to write these, and bubblewrap leaves /proc/sys among them open."""
+    named = (path for path in Path("/proc").glob("[!0-9]*") if not path.is_symlink())
+    return [path for path in named if path.is_dir() or path.stat().st_mode & stat.S_IWUSR]
 
 
 def _lifeline(group: int) -> subprocess.Popen[bytes]:

@@ -54,7 +54,7 @@ def supervise(sandbox: Sandbox, command: Command, sinks: Mapping[Stream, Sink], 
             assert pipe is not None
             pipes.register(pipe, selectors.EVENT_READ, sinks[stream])
         stopper = _Stopper(warden, policy)
-        memory = MemoryWatch(command.memory_mb, lambda: [process.pid for process in _tree(warden)])
+        memory = MemoryWatch(command.memory_mb, warden.pid)
         excess_use_mb = None
         try:
             # The warden holds both pipes, so they close only when it is gone and the tree with it.
@@ -108,7 +108,7 @@ class _Stopper:
             # the trainer under it is still writing a checkpoint.
             self._warden.send_signal(signal.SIGSTOP)
             self._signal_tree(self._policy.stop_signal)
-        elif not _tree(self._warden):
+        elif not self._tree():
             self._warden.send_signal(signal.SIGCONT)
         elif now >= self.deadline:
             self.kill()
@@ -122,18 +122,15 @@ class _Stopper:
                 self._warden.wait(_TICK_SECONDS)
 
     def _signal_tree(self, number: signal.Signals) -> None:
-        for process in _tree(self._warden):
+        for process in self._tree():
             with suppress(psutil.Error):
                 process.send_signal(number)
 
-
-def _tree(warden: subprocess.Popen[bytes]) -> list[psutil.Process]:
-    if warden.poll() is not None:
-        return []
-    alive = []
-    for process in psutil.Process(warden.pid).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            # A process whose first thread has ended looks like a zombie while its others run on.
-            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                alive.append(process)
-    return alive
+    def _tree(self) -> list[psutil.Process]:
+        alive = []
+        for process in psutil.Process(self._warden.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                # A process whose first thread has ended looks like a zombie while its others run on.
+                if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                    alive.append(process)
+        return alive
