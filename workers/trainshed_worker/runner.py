@@ -104,7 +104,7 @@ class _Run:
 
     def _make_room_if_full(self) -> None:
         if self._ending.reason and self._ending.reason.code == disks.FULL:
-            self._ending.warnings += disks.make_room(self._context.workspace)
+            self._ending.warnings += disks.make_room(self._context.backend, self._context.workspace)
 
     def _warn_the_gang(self) -> None:
         context, control = self._context, self._control
