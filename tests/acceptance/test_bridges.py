@@ -16,6 +16,7 @@ from gest_api.vocs import VOCS
 from hyperopt import STATUS_OK, hp
 from hyperopt.early_stop import no_progress_loss
 from hyperopt.exceptions import AllTrialsFailed
+from hyperopt.fmin import generate_trial
 from hyperopt.pyll import scope
 from libensemble.gen_classes.sampling import UniformSample
 from optuna.trial import TrialState
@@ -156,6 +157,13 @@ def test_a_timeout_cancels_what_runs_and_keeps_what_has_finished(client):
     assert all(job.is_final for job in client.training_jobs.list())
 
 
+def test_a_trial_that_was_running_when_its_trials_were_saved_runs_again(client):
+    solver, trials = client.solvers.create(shell("echo metrics: loss={{n}}")), TrainshedTrials(client=client)
+    trials.insert_trial_doc(generate_trial(0, {"n": 7}) | {"state": hyperopt.JOB_STATE_RUNNING})
+    assert count_up(solver, trials, 1) == {"n": 7}
+    assert trials.losses() == [7]
+
+
 def test_when_every_trial_fails_the_error_says_why(client):
     with pytest.raises(AllTrialsFailed, match="ZeroDivisionError"):
         fmin(lambda x: x / 0, hp.uniform("x", 0, 1), TrainshedTrials(client=client), 1)
@@ -235,6 +243,21 @@ def test_a_study_ends_with_its_samplers_grid(client):
     assert sorted(trial.value for trial in study.trials) == [1, 2]
 
 
+def test_a_trial_that_the_server_stops_early_is_pruned_and_an_exception_leaves_none_running(client):
+    def suggest(trial):
+        return {"n": [0, 1, 2, 3][trial.number]}
+
+    solver = client.solvers.create(
+        shell("echo metrics: step=1 loss={{n}}; test {{n}} != 3 || exec sleep 600")
+    )
+    study, stopping = optuna.create_study(), {"early_stopping": {"type": "median"}}
+    with pytest.raises(IndexError):
+        optimize(study, solver, suggest, parallelism=1, sweep=stopping, client=client)
+    assert [trial.state.name for trial in study.trials] == [*["COMPLETE"] * 3, "PRUNED", "FAIL"]
+    [sweep] = client.sweeps.list()
+    assert client.sweeps.wait(sweep.id).state == "cancelled"
+
+
 class Watched(UniformSample):
     def __init__(self, vocs):
         super().__init__(vocs)
@@ -274,6 +297,13 @@ def test_libensembles_generator_ingests_every_batch_though_a_point_fails(client)
     np.testing.assert_equal(ingested["f"], [math.nan if p is points[1] else 2 * p["a"] for p in points])
     np.testing.assert_equal(ingested["steps"], [3, math.nan, 3, 3, 3])
     assert (sweep.state, sweep.counts["succeeded"], sweep.counts["failed"]) == ("succeeded", 4, 1)
+
+
+def test_a_generator_that_suggests_nothing_is_an_error_and_is_finalized(client):
+    generator = Watched(VOCS(variables={"a": [0, 1]}, objectives={"f": "MINIMIZE"}))
+    with pytest.raises(ClientError, match="no point at all with batch_size=None"):
+        run_ensemble(generator, client.solvers.create(shell("true")), batch_size=None, client=client)
+    assert generator.calls == [0, "finalize"]
 
 
 def test_an_asynchronous_generator_gets_its_ids_back_and_may_lose_a_point_to_a_cancel(client):

@@ -15,6 +15,7 @@ from trainshed.client.bridging.ensemble import Objective, open_ensemble
 from trainshed.client.bridging.outcomes import Outcome
 from trainshed.client.connection import Client
 from trainshed.client.documents.sweeps import Sweep
+from trainshed.client.errors import ClientError
 from trainshed.client.resources.base import Body
 
 __all__ = ["run_ensemble"]
@@ -123,5 +124,10 @@ class _Batches:
             points = self._generator.suggest()
         else:
             points = self._generator.suggest(min(self._size, self._budget - self._suggested))
+        if not points and not self._suggested:
+            message = (
+                f"The generator suggested no point at all with batch_size={self._size}. Try another size."
+            )
+            raise ClientError(message, code="invalid_input")
         self._waiting.extend(enumerate((self._constants | point for point in points), self._suggested))
         self._suggested += len(points)

@@ -124,7 +124,7 @@ class TrainshedTrials(hyperopt.Trials):  # type: ignore[misc]
         if search.best_loss is None:
             if not return_argmin:
                 return None
-            cause = search.last_failure or self.fmin_cancelled_reason or "none was run"
+            cause = search.last_failure or self.fmin_cancelled_reason or "none has finished"
             raise AllTrialsFailed(f"No trial has a loss: {cause}")
         return self.argmin if return_argmin else hyperopt.space_eval(space, self.argmin)
 
@@ -211,6 +211,8 @@ class _Search:
             doc.update(state=base.JOB_STATE_DONE, result=self._result(doc, outcome))
             if doc["result"]["status"] == base.STATUS_OK:
                 self._scored.append(doc)
+            else:
+                self.last_failure = f"{outcome.job_id} returned STATUS_FAIL."
         elif reason := outcome.reason:
             doc["state"] = base.JOB_STATE_ERROR if outcome.state == "failed" else base.JOB_STATE_CANCEL
             doc["misc"]["error"] = (reason.code, outcome.traceback or reason.message)

@@ -51,6 +51,8 @@ class Ensemble(Generic[Handle]):
             with _unless_ended():
                 self._sweeps.close(self.sweep.id)
             self.sweep = self._sweeps.wait(self.sweep.id)
+            if (reason := self.sweep.reason) and reason.code != "closed":
+                log.warning("The sweep %s was cut short. %s", self.sweep.id, reason.message)
         except BaseException:
             self._abandon()
             raise

@@ -39,7 +39,12 @@ def create_solver(
         with _pickling("objective"), (code / program.FUNCTION_FILE).open("wb") as file:
             cloudpickle.dump(function, file)
         datafile = client.datafiles.upload(shutil.make_archive(str(code), "tar", code))
-    ours = {"trainer": "command", "command": ["python", _PROGRAM_FILE], "code_datafile_id": datafile.id}
+    ours = {
+        "trainer": "command",
+        "command": ["python", _PROGRAM_FILE],
+        "code_datafile_id": datafile.id,
+        "python": program.python_version(),
+    }
     try:
         name = getattr(function, "__name__", type(function).__name__)
         return client.solvers.create({"name": name, "spec": {**spec, **ours}})
