@@ -71,6 +71,7 @@ def use_training(client, folder):
     [artifact] = [each for each in jobs.artifacts(job.id) if each.path == "model/w"]
     assert jobs.download_artifact(job.id, artifact, folder).read_text() == "weights\n"
     assert jobs.download_model(job.id, folder).name == "model.tar.gz"
+    assert jobs.manifest(job.id).retry_of == first.id
 
     use_predictions(client, job)
     jobs.delete(job.id)

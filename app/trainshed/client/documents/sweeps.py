@@ -34,7 +34,7 @@ class Sweep(Work):
     job: Fields
     from_sweep_id: str | None
     retry_of: str | None
-    webhook: Webhook | None = None
+    webhook: Webhook | None
     closed: bool
     counts: dict[str, int]
     stopped_early: int

@@ -96,6 +96,28 @@ class Artifact(Answer):
     sha256: str
 
 
+class Manifest(Answer):
+    """Where a model came from: enough to train it again."""
+
+    job_id: str
+    finished_at: datetime
+    trainer: str
+    spec: Fields | None
+    spec_sha256: str
+    datafiles: dict[str, Fields]
+    params: Fields
+    nodes: int
+    resources: Fields
+    dataset: Fields | None
+    init: Fields | None
+    retry_of: str | None
+    attempts: int
+    runtime: Fields
+    labels: list[str]
+    metrics: dict[str, float | None]
+    model_sha256: str
+
+
 class Prediction(Work):
     training_job_id: str
     datafile_ids: list[str]

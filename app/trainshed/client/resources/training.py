@@ -9,6 +9,7 @@ from trainshed.client.documents.training import (
     Artifact,
     DryRun,
     HistoryEntry,
+    Manifest,
     MetricPoint,
     Prediction,
     PredictionResult,
@@ -51,6 +52,10 @@ class TrainingJobs(Logged[TrainingJob], Steerable[TrainingJob]):
 
     def artifacts(self, id: str, /) -> Iterator[Artifact]:
         return self._transport.items(Artifact, self._route(id, "artifacts"), {})
+
+    def manifest(self, id: str, /) -> Manifest:
+        """Where the job's model came from."""
+        return self._transport.get(Manifest, self._route(id, "manifest"))
 
     def download_artifact(
         self,
