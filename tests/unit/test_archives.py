@@ -4,6 +4,7 @@ import io
 import lzma
 import os
 import random
+import stat
 import struct
 import tarfile
 import tempfile
@@ -168,6 +169,12 @@ def test_a_zip_from_windows_is_read_by_its_unicode_names_unless_they_are_stale(u
         archive.writestr(member, b"1")
         archive.comment = b"Packed on Windows"
     assert unpacked(packed.getvalue()) == ({name: b"1"}, [])
+
+
+def test_what_was_piped_into_zip_is_a_file(unpacked):
+    data = bytearray(zip_of({"-": b"1"}))
+    struct.pack_into("<H", data, data.index(b"PK\x01\x02") + 40, stat.S_IFIFO | 0o600)
+    assert unpacked(data) == ({"-": b"1"}, [])
 
 
 def test_a_zip_with_the_records_of_a_huge_one_is_read(unpacked, monkeypatch):

@@ -95,7 +95,8 @@ def _name_of(record: Record, archive: str, intake: Intake) -> str:
 
 
 def _require_readable(record: Record, place: str) -> None:
-    if stat.S_IFMT(record.mode) not in (0, stat.S_IFREG):
+    was_piped_in = stat.S_ISFIFO(record.mode) and record.size > 0  # as by `COMMAND | zip out.zip -`
+    if stat.S_IFMT(record.mode) not in (0, stat.S_IFREG) and not was_piped_in:
         raise not_a_file(place, link=stat.S_ISLNK(record.mode))
     if record.encrypted:
         raise bad_archive(f"{place} is encrypted. Pack it without a password.")
