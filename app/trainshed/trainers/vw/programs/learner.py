@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tempfile
 from typing import Any
 
@@ -22,10 +23,12 @@ class BadLine(Exception):
 
 
 class Learner:
-    """Takes over this process's stdout, since the library reports a malformed line only by logging it."""
+    """Has this process's stdout until it is closed, since the library only logs that a line is malformed."""
 
     def __init__(self, options: Options) -> None:
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - it lasts as stdout does
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        sys.stdout.flush()
+        self._stdout = os.dup(_STDOUT)
         os.dup2(self._log.fileno(), _STDOUT)
         logging = ["--driver_output_off", "--log_output=stdout", "--log_level=warn"]
         try:
@@ -33,6 +36,12 @@ class Learner:
         except RuntimeError as error:
             raise Failure("vw_error", f"Vowpal Wabbit stopped: {error}") from None
         self._take_complaints()
+
+    def close(self) -> None:
+        self._workspace.finish()
+        os.dup2(self._stdout, _STDOUT)
+        os.close(self._stdout)
+        self._log.close()
 
     def predict(self, line: str) -> Any:
         """A label that does not suit the model is let pass: files to predict on often have a dummy one."""

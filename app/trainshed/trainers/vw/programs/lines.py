@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from .options import Options
 
 _LABEL = re.compile(rb" *[^ |'][^ |]* ")
+_SAMPLE = 10_000
+_OTHER_LABELS = frozenset({"logistic_min", "oaa", "multilabel_oaa", "plt"})
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,12 @@ def indexing(options: Options, train: Path) -> Options:
     with train.open("rb") as lines:
         found = next(filter(None, map(first_or_last.match, lines)), None)
     return {"indexing": ["0"]} if found and found[1] == b"0" else {}
+
+
+def mistakes_zero_for_a_class(options: Options, train: Path) -> bool:
+    """To logistic loss the classes are -1 and 1, and 0 means even odds. It says nothing of labels 0 and 1."""
+    if options.get("loss_function") != ["logistic"] or options.keys() & _OTHER_LABELS:
+        return False
+    with train.open("rb") as lines:
+        labels = {found[0].strip() for found in map(_LABEL.match, islice(lines, _SAMPLE)) if found}
+    return labels in ({b"0", b"1"}, {b"0.0", b"1.0"})

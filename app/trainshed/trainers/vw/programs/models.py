@@ -43,10 +43,9 @@ def for_testing(model: Path, options: Options) -> Options:
     return _loading(model, stored) | unstored | {"testonly": []}
 
 
-def for_a_blank_twin(model: Path, options: Options) -> Options:
-    """The options of a new learner that reads lines as `model` does."""
-    merged = options | stored_options(model)
-    return {name: values for name, values in merged.items() if name not in _ONLY_FOR_LEARNING}
+def for_a_blank_twin(options: Options) -> Options:
+    """The options of a new learner that reads lines alike, but takes them one by one."""
+    return {name: values for name, values in options.items() if name not in _ONLY_FOR_LEARNING}
 
 
 def saving(options: Options) -> Options:

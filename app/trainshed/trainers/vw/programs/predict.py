@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,9 @@ _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 def main(task: Prediction) -> None:
     model, inputs = Path(task.model), Path(task.inputs)
-    learner = Learner(models.for_testing(model, task.options))
     classes = _Classes(task.options | models.stored_options(model), task.top_k)
-    with Path(task.results).open("w", encoding="utf-8") as results:
+    learner = Learner(models.for_testing(model, task.options))
+    with closing(learner), Path(task.results).open("w", encoding="utf-8") as results:
         for file in sorted(path for path in inputs.rglob("*") if path.is_file()):
             for number, line in _lines(file):
                 try:

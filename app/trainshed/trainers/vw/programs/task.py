@@ -51,7 +51,8 @@ T = TypeVar("T", Training, Prediction)
 
 class Failure(Exception):
     def __init__(self, code: str, message: str) -> None:
-        super().__init__(f"{FAILURE}{code}: {' '.join(message.split())}")
+        # On a line of its own, even if the program was stopped in the middle of one.
+        super().__init__(f"\n{FAILURE}{code}: {' '.join(message.split())}")
 
 
 def to_json(task: Training | Prediction) -> str:

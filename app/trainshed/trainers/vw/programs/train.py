@@ -3,11 +3,12 @@
 import json
 import re
 import shlex
+import signal
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -47,14 +48,17 @@ def main(task: Training) -> None:
     model, inherited = Path(task.model), models.stored_options(Path(task.start)) if task.start else {}
     options = task.options | lines.indexing(inherited | task.options, Path(task.train))
     learning = _for_learning(task, options, inherited)
+    if lines.mistakes_zero_for_a_class(inherited | options, Path(task.train)):
+        say(f"{WARNING}The labels are 0 and 1, but logistic loss expects -1 and 1. Add --logistic_min 0.")
 
     shard = _Data("train", Path(task.shard), task.rank + 1, task.nodes)
     keeping: AbstractContextManager[None] = nullcontext()
     if task.checkpoint and inherited.keys() <= RESUMABLE:
         learning["save_per_pass"] = []
         keeping = snapshots.kept(model, Path(task.checkpoint), int(options["passes"][0]))
+    twin = models.for_a_blank_twin(options | inherited)
     with keeping:
-        suspects = [shard] if _run(task, learning, shard) else []
+        _run(task, learning, shard, twin)
     if not model.exists():
         raise Failure(
             "vw_error",
@@ -63,10 +67,7 @@ def main(task: Training) -> None:
 
     if task.test and task.rank == 0:
         say(TESTING)
-        test = _Data("test", Path(task.test))
-        suspects += [test] if _run(task, models.for_testing(model, options), test) else []
-    for data in suspects:
-        _report_malformed(data, Learner(models.for_a_blank_twin(model, options)), Path(task.output))
+        _run(task, models.for_testing(model, options), _Data("test", Path(task.test)), twin)
 
 
 def _for_learning(task: Training, options: Options, inherited: Options) -> Options:
@@ -94,8 +95,8 @@ def _for_learning(task: Training, options: Options, inherited: Options) -> Optio
     return learning
 
 
-def _run(task: Training, options: Options, data: _Data) -> bool:
-    """Have all of `data` read, and return whether any of its lines may be malformed."""
+def _run(task: Training, options: Options, data: _Data, twin: Options) -> None:
+    """Have all of `data` read, and say what was wrong with it."""
     screened = lines.screen(data.file, Path(task.scratch, f"{data.split}.txt"))
     if data.split == "train" and not screened.has_labels:
         raise Failure(
@@ -121,17 +122,19 @@ def _run(task: Training, options: Options, data: _Data) -> bool:
             met_nan |= bool(_NAN.match(logged))
             if complaints <= _LOGGED_COMPLAINTS:
                 print(logged, end="")
-    if vw.returncode:
-        how = f"was killed by signal {-vw.returncode}" if vw.returncode < 0 else "failed"
-        raise Failure("vw_error", f"Vowpal Wabbit {how}. Its log may say why.")
     if complaints > _LOGGED_COMPLAINTS:
         print(f"Left out: {complaints - _LOGGED_COMPLAINTS:,} more warnings and errors.")
+    # The library aborts without a word when a learner rejects an example.
+    if screened.has_featureless_lines or complaints or vw.returncode == -signal.SIGABRT:
+        _report_malformed(data, twin, Path(task.output))
+    if vw.returncode:
+        how = f"was killed by signal {-vw.returncode}" if vw.returncode < 0 else "failed"
+        raise Failure("vw_error", f"Vowpal Wabbit {how}. The log and the warnings may say why.")
     if met_nan:
         say(
             f"{WARNING}Vowpal Wabbit met NaN on the {data.split} split and used 0 instead, so the loss may "
             "mislead. Look for huge or infinite values, or lower learning_rate."
         )
-    return screened.has_featureless_lines or complaints > 0
 
 
 def _truncated(data: _Data, index: int, cause: str) -> Failure:
@@ -141,11 +144,11 @@ def _truncated(data: _Data, index: int, cause: str) -> Failure:
     return Failure("truncated_read", f"Vowpal Wabbit stopped reading {where}: {cause:.500}")
 
 
-def _report_malformed(data: _Data, learner: Learner, output: Path) -> None:
+def _report_malformed(data: _Data, twin: Options, output: Path) -> None:
     """The program's own warnings seldom say which line they are about, so the lines are tried one by one."""
     found: list[str] = []
     count = total = 0
-    with data.file.open(encoding="utf-8") as text:
+    with data.file.open(encoding="utf-8") as text, closing(Learner(twin)) as learner:
         for total, line in enumerate(text, 1):
             try:
                 learner.learn(line)
