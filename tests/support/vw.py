@@ -33,6 +33,11 @@ def examples(count, seed=0, labels=(-1, 1)):
     return lines
 
 
+def lines_dataset(user, **splits):
+    uploads = {name: [user.upload("".join(lines).encode())] for name, lines in splits.items()}
+    return user.dataset("lines", uploads)["id"]
+
+
 def python():
     return pinned.prefix(load(Settings), "vw") / "bin/python"
 

@@ -1,0 +1,218 @@
+"""The vw trainer's plans on the real program, with no sandbox, as any user's may run."""
+
+import re
+import socket
+import struct
+import threading
+
+import pytest
+
+from tests.support import vw
+from tests.support.vw import Run, examples
+from trainshed.trainers.vw.programs import catalog, rendezvous, snapshots
+from trainshed.trainers.vw.programs.catalog import Kind
+
+LINES = examples(300)
+UNSEEN = examples(40, seed=1)
+
+
+def test_every_option_of_the_program_is_either_described_rightly_or_refused(tmp_path):
+    kinds = {"bool": Kind.FLAG, "float": Kind.NUMBER, "str": Kind.TEXT, "list": Kind.LIST}
+    help = re.sub(r"\n {20,}", " ", vw.finish(vw.start(tmp_path, "--help", "--help")))
+    listed = re.findall(r"^ +(?:-(\w), )?--([\w-]+) .*\(type: +(\w+)", help, re.MULTILINE)
+
+    real = {name: kinds.get(kind, Kind.INTEGER) for _, name, kind in listed}
+    assert {name: kind for name, kind in real.items() if name not in catalog.REFUSALS} == catalog.KINDS
+    assert catalog.REFUSALS.keys() <= real.keys()
+    assert catalog.KINDS.keys() >= catalog.CLUSTER_SAFE
+    assert {short: name for short, name, _ in listed if short} == catalog.LONG_NAMES
+
+
+@pytest.mark.parametrize(
+    ("args", "for_testing"),
+    [
+        ("--passes 3 -q ab --ngram 2 --loss_function logistic", "--loss_function logistic"),
+        ("--bfgs --passes 6", "--predict_only_model"),
+    ],
+)
+def test_both_losses_are_the_bare_programs(tmp_path, args, for_testing):
+    run = Run(tmp_path, LINES, *args.split(), test=UNSEEN)
+
+    trained = vw.bare(tmp_path, LINES, *args.split(), "-c", "-f", "own.vw", "--predict_only_model")
+    tested = vw.bare(tmp_path, UNSEEN, "-i", "own.vw", "-t", *for_testing.split())
+    assert run.metrics["average_loss"] == vw.loss_in(trained)
+    assert run.metrics["test_loss"] == vw.loss_in(tested)
+    assert run.warnings == []
+
+
+def test_a_loss_that_the_log_cuts_short_is_no_metric(tmp_path):
+    run = Run(tmp_path, ["10000000 | a\n", "-10000000 | b\n"] * 2)
+
+    assert [point.value > 1e13 for point in run.points if point.name == "average_loss"] == [True]
+
+
+def test_each_malformed_line_is_counted_once_however_many_passes_meet_it(tmp_path):
+    bad = {3: "yes | a\n", 10: "1 | a:1:2 b:3:4\n", 11: "1 3:0.5\n", 200: "5 | a\n"}
+    lines = [bad.get(number, line) for number, line in enumerate(LINES, 1)]
+
+    run = Run(tmp_path, lines, "--loss_function=logistic", passes=3)
+
+    [warning] = run.warnings
+    assert warning.startswith("4 of the 300 train lines are malformed")
+    assert "line 3 of the train split, 'yes | a': 'yes' is not a good float" in warning
+    listed = (run.paths.output / "malformed-lines.txt").read_text()
+    assert list(map(int, re.findall(r"^line (\d+)", listed, re.MULTILINE))) == list(bad)
+
+
+@pytest.mark.parametrize(
+    ("lines", "args", "code", "says"),
+    [
+        (
+            ["1 | a\n", "cat | b\n", "2 | c\n"],
+            "--oaa 2",
+            "truncated_read",
+            "line 2 of the train split, 'cat | b'",
+        ),
+        (["1 | a\n", "1 | a\n", "1 | a:1:2\n"], "--strict_parse", "truncated_read", "line 3 of the train"),
+        (["1,0.5,2\n", "0,0.1,3\n"], "", "empty_data", "has a label"),
+        (["1| a\n", "'tag | b\n"], "", "empty_data", "a space before the bar"),
+        (["1 3:0.5 7:1\n", "-1 2:1 4:1\n"], "", "bad_dataset", "2 of the 2 train lines are malformed"),
+        (LINES, "--link sigmoid", "vw_error", "'sigmoid' is not a valid choice"),
+    ],
+)
+def test_a_run_that_the_program_would_let_pass_or_not_explain_fails(tmp_path, lines, args, code, says):
+    failure = Run(tmp_path, lines, *args.split()).failure
+
+    assert failure.code == code
+    assert says in failure.message
+
+
+def test_labels_of_zero_and_one_under_logistic_loss_get_advice_that_works(tmp_path):
+    lines, args = ["0 | no\n", "1 | yes\n"] * 200, ["--loss_function=logistic", "--link=logistic"]
+    [warning] = Run(tmp_path / "a", lines, *args).warnings
+    assert "Add --logistic_min 0." in warning
+
+    advised = Run(tmp_path / "b", lines, *args, logistic_min=0)
+
+    assert advised.warnings == []
+    values = [each["value"] for each in advised.predict({"in": b"| no\n| yes"})]
+    assert values == pytest.approx([0, 1], abs=0.1)
+
+
+def test_a_tag_cannot_make_the_program_write_a_file(tmp_path):
+    forms = ["save_{}|", "1 'save_{} |", "save_{}", "\ufeffsave_{}|", "1 x\t'save_{}  |", "1 save_{}|a b"]
+    commands = [form.format(tmp_path / f"written-{index}") + "\n" for index, form in enumerate(forms)]
+
+    run = Run(tmp_path, LINES + commands, "--noconstant", test=UNSEEN + commands)
+
+    assert run.failure is None
+    assert not list(tmp_path.glob("written-*"))
+    vw.bare(tmp_path, commands, "--noconstant")
+    assert len(list(tmp_path.glob("written-*"))) == len(forms)
+
+
+def test_a_label_or_feature_called_save_stays(tmp_path):
+    run = Run(tmp_path, ["save | save\n", "drop | x\n"] * 20, "--oaa=2", "--named_labels=drop,save")
+
+    assert run.warnings == []
+    assert run.predict({"in": b"| save"}) == [{"input": "in:1", "value": 2, "label": "save"}]
+
+
+def test_an_uploaded_model_is_refused_for_the_options_that_it_carries(tmp_path):
+    vw.bare(tmp_path, LINES, "-f", "own.vw", "--id", f"x --readable_model {tmp_path}/written")
+
+    run = Run(tmp_path / "a", LINES, init=(tmp_path / "own.vw").read_bytes())
+
+    assert run.failure.code == "bad_model"
+    assert "--readable_model is not allowed" in run.failure.message
+    assert not (tmp_path / "written").exists()
+    assert "not a model of Vowpal Wabbit" in Run(tmp_path / "b", LINES, init=b"1 | a\n").failure.message
+
+
+def test_training_on_from_a_model_equals_training_on_all_the_lines(tmp_path):
+    args = ["-q", "ab", "--ngram", "2"]
+    first = Run(tmp_path / "first", LINES[:200], *args)
+
+    tuned = Run(tmp_path / "tuned", LINES[200:], *args, init=first.model, test=UNSEEN)
+
+    assert tuned.metrics["test_loss"] == Run(tmp_path / "all", LINES, *args, test=UNSEEN).metrics["test_loss"]
+
+
+def test_resuming_after_a_pass_gives_the_model_of_an_unbroken_run(tmp_path):
+    args = ["--passes=4", "--holdout_off", "--quadratic=ab", "--l2=1e-5", "--progress=100"]
+    vw.bare(tmp_path, LINES, *args, "-c", "--save_per_pass", "-f", "own.vw")
+
+    run = Run(tmp_path, LINES, *args, checkpoint={"pass-3.vw": (tmp_path / "own.vw.3").read_bytes()})
+
+    unbroken = (tmp_path / "own.vw").read_bytes()
+    assert vw.predictions(tmp_path, run.model, UNSEEN) == vw.predictions(tmp_path, unbroken, UNSEEN)
+    assert 900 < run.points[0].step <= 1000
+
+
+def test_the_newest_pass_is_the_checkpoint():
+    assert snapshots.newest(["pass-9.vw", "pass-10.vw", "next.tmp"]) == ["pass-10.vw"]
+
+
+def test_classes_that_count_from_zero_are_predicted_as_such(tmp_path):
+    lines = ["1 | one\n", "0 | zero\n", "2 | two\n"] * 20
+    run = Run(tmp_path, lines, "--oaa=3", "--probabilities", "--loss_function=logistic", test=lines)
+
+    results = run.predict({"in": b"| zero\n| one\n| two\n"}, top_k=2)
+
+    assert run.metrics["test_loss"] == 0
+    assert [(each["value"], each["label"]) for each in results] == [(0, "0"), (1, "1"), (2, "2")]
+    for each in results:
+        assert len(each["scores"]) == 2
+        assert next(iter(each["scores"].items())) == (each["label"], max(each["scores"].values()))
+
+
+def test_a_prediction_does_not_depend_on_how_the_file_was_saved_or_on_bad_lines_near_it(tmp_path):
+    run = Run(tmp_path, LINES, "--loss_function=logistic", "--link=logistic", "-qab")
+    first, second = (line.strip().partition(" ")[2].encode() for line in UNSEEN[:2])
+    bad = [b"| a:1:2", b"no bar", b"| caf\xe9", b"|z n:inf", b"| " + b"x" * 10_000_000]
+    files = {
+        "a/windows.txt": b"\xef\xbb\xbf" + first + b"\r\n\r\n  \r\n0 " + second,
+        "b.txt": b"\n".join([first, *bad, second]) + b"\n",
+    }
+
+    results = {each.pop("input"): each for each in run.predict(files)}
+
+    expected = [
+        {"value": pytest.approx(each, abs=1e-6)} for each in vw.predictions(tmp_path, run.model, UNSEEN)
+    ]
+    assert [results.pop(name) for name in ("a/windows.txt:1", "a/windows.txt:4")] == expected[:2]
+    assert [results.pop(name) for name in ("b.txt:1", "b.txt:7")] == expected[:2]
+    causes = ["malformed example", "no `|`", "column 6 is not UTF-8", "not a number", "characters long"]
+    assert list(results) == [f"b.txt:{number}" for number in range(2, 7)]
+    for result, cause in zip(results.values(), causes, strict=True):
+        assert list(result) == ["error"]
+        assert cause in result["error"]
+
+
+def test_a_cluster_of_five_averages_what_each_node_learns_alone(tmp_path):
+    args = ["--sgd", "-l0.05", "--min_prediction=-9", "--max_prediction=9"]
+    shards = [LINES[node::5] for node in range(5)]
+    alone = []
+    for shard in shards:
+        vw.bare(tmp_path, shard, *args, "-f", "own.vw")
+        alone.append(vw.predictions(tmp_path, (tmp_path / "own.vw").read_bytes(), UNSEEN))
+
+    models = vw.cluster(tmp_path, shards, *args)
+
+    means = [sum(each) / 5 for each in zip(*alone, strict=True)]
+    assert vw.predictions(tmp_path, models[4], UNSEEN) == pytest.approx(means, abs=1e-5)
+
+
+def test_strangers_do_not_disturb_the_rendezvous():
+    listener = socket.create_server(("127.0.0.1", 0))
+    address = listener.getsockname()
+    serving = threading.Thread(target=rendezvous.serve, args=(listener, 7, 1), daemon=True)
+    serving.start()
+    for greeting in (b"", b"GET /", struct.pack("=QQQ", 6, 1, 0), struct.pack("=QQQ", 7, 1, 1)):
+        with socket.create_connection(address) as stranger:
+            stranger.sendall(greeting)
+
+    with socket.create_connection(address, timeout=60) as node, node.makefile("rb") as answers:
+        node.sendall(struct.pack("=QQQH", 7, 1, 0, 0))
+        assert answers.read() == struct.pack("=iH", 1, 0) + b"\xff" * 6
+    serving.join()
