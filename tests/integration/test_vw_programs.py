@@ -149,6 +149,13 @@ def test_resuming_after_a_pass_gives_the_model_of_an_unbroken_run(tmp_path):
     assert 900 < run.points[0].step <= 1000
 
 
+def test_a_checkpoint_of_more_passes_than_are_wanted_is_not_used(tmp_path):
+    run = Run(tmp_path, LINES, "--holdout_off", passes=2, checkpoint={"pass-3.vw": b"never read"})
+
+    assert run.failure is None
+    assert run.points[-1].step == 600
+
+
 def test_the_newest_pass_is_the_checkpoint():
     assert snapshots.newest(["pass-9.vw", "pass-10.vw", "next.tmp"]) == ["pass-10.vw"]
 

@@ -52,7 +52,8 @@ class VwTrainer:
             len(range(gang.rank, dataset.summary.counts[TRAIN_SPLIT], gang.nodes)), options
         )
         options.setdefault("progress", [str(max(1, per_pass * passes // _PROGRESS_ROWS))])
-        passes_done = snapshots.passes_in(site.restored)
+        resumes, saved = _resumes_exactly(options, gang.nodes), snapshots.passes_in(site.restored)
+        passes_done = saved if resumes and saved < passes else 0  # a retry may have other params
         start = paths.checkpoint / snapshots.name_of(passes_done) if passes_done else _initial_model(site)
         model = paths.scratch / _MODEL_FILE
         task = Training(
@@ -64,7 +65,7 @@ class VwTrainer:
             model=str(model),
             scratch=str(paths.scratch),
             output=str(paths.output),
-            checkpoint=str(paths.checkpoint) if _resumes_exactly(options, gang.nodes) else None,
+            checkpoint=str(paths.checkpoint) if resumes else None,
             passes_done=passes_done,
             rank=gang.rank,
             nodes=gang.nodes,

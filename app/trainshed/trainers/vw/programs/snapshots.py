@@ -51,7 +51,7 @@ def _move_newest(model: Path, checkpoint: Path, passes: int) -> None:
     }
     # After the last pass there would be nothing to resume.
     if done := max(saved.keys() - {passes}, default=0):
-        older = list(checkpoint.iterdir())
+        older = [path for path in checkpoint.iterdir() if path.name != name_of(done)]
         Path(shutil.move(saved.pop(done), checkpoint / "next.tmp")).rename(checkpoint / name_of(done))
         for path in [*older, *saved.values()]:
             path.unlink()

@@ -83,7 +83,7 @@ def _for_learning(task: Training, options: Options, inherited: Options) -> Optio
             for name in inherited:
                 check_for_cluster(name)
         except BadOption as error:
-            raise Failure("bad_model", f"The model of `init` was trained with an option: {error}.") from None
+            raise Failure("bad_model", f"The model of `init` needs one node: {error}.") from None
         cluster = {
             "span_server": task.leader,
             "span_server_port": task.port,
