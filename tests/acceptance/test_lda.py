@@ -6,6 +6,7 @@ import re
 import tarfile
 
 import numpy as np
+import psutil
 import pytest
 
 from tests.support.archives import tar_of
@@ -135,6 +136,23 @@ def test_a_paused_gang_resumes_as_if_it_had_never_stopped(user):
     script = ONE_PROCESS + "result = plain.state.sstats.tolist()"
     unbroken = in_runtime(script, train=TRAIN, filters=FILTERS, options=options | {"passes": passes})
     np.testing.assert_allclose(sstats, unbroken, rtol=0, atol=1e-7)
+
+
+def test_a_killed_rank_takes_the_blame_and_not_the_one_that_lost_it(service, user):
+    params = OPTIONS | {"passes": 10**9}
+    job = user.submit(lda(), dataset_id=dataset(user, train=TRAIN), params=params, nodes=2)
+    until(lambda: user.job(job)["metrics"], 300)
+    [victim] = [
+        process
+        for process in psutil.Process(service.workers[0].record["pid"]).children(recursive=True)
+        if process.cmdline()[1:] == ["-B", "-s", "-m", "programs.train"]
+        and {"TRAINSHED_JOB_ID": job["id"], "TRAINSHED_RANK": "1"}.items() <= process.environ().items()
+    ]
+    victim.kill()
+
+    reason = user.wait(job)["reason"]
+    assert reason["code"] == "program_failed"
+    assert reason["message"].startswith("Rank 1 failed first")
 
 
 def test_an_uploaded_model_is_trained_further_without_opening_its_pickles(owner, trained, tmp_path):

@@ -88,7 +88,7 @@ def _filtered(task: Training, tally: _Tally) -> Dictionary:
         raise Failure(
             "empty_vocabulary",
             f"None of the {found:,} words is in at least {task.filters['no_below']} of the "
-            f"{tally.documents:,} documents and in at most {task.filters['no_above']:.0%} of them. "
+            f"{tally.documents:,} documents and in at most {100 * task.filters['no_above']:g}% of them. "
             "Lower `no_below` or raise `no_above`.",
         )
     print(f"The dictionary keeps {len(dictionary):,} of the {found:,} words in the training split.")
