@@ -36,6 +36,7 @@ PROBES = {
     "read another user's dataset": "grep -r 'their data' {their_dataset}",
     "write to another user's environment": "touch {their_environment}/x",
     "write to another user's package cache": "touch {their_packages}/x",
+    "write to another user's download cache": "touch {their_downloads}/x",
 }
 JOB_PROBES = {
     **PROBES,
@@ -91,12 +92,14 @@ def verdicts(sandboxed, unsandboxed):
 def probe(service, port):
     """Try everything beside a running job of another user's."""
     other, prober = service.admin.new_user(admin=True), service.admin.new_user(admin=True)
-    script = 'echo private > notes; echo "$PWD" "$TRAINSHED_DATA_DIR" "$VIRTUAL_ENV"; exec sleep 600'
+    script = (
+        "echo private > notes; echo $PWD $TRAINSHED_DATA_DIR $VIRTUAL_ENV $XDG_CACHE_HOME; exec sleep 600"
+    )
     with builds.requirement(":") as line:
         solver = shell(script, requirements=[line], env={"THEIR_KEY": "key"})
         neighbour = other.submit(solver, dataset_id=dataset(other, b"their data\n"))
         other.wait_for_log(neighbour, b"\n")
-    code, data, environment = other.log(neighbour).decode().split()
+    code, data, environment, downloads = other.log(neighbour).decode().split()
     secret_file = service.directory / ".env"
     secret_file.write_text("a secret")
     targets = {
@@ -110,6 +113,7 @@ def probe(service, port):
         "their_dataset": data,
         "their_environment": environment,
         "their_packages": service.settings["cache_dir"] / "packages" / neighbour["user_id"],
+        "their_downloads": downloads,
         "shared_environment": prober.log(prober.succeed(shell("printf %s $VIRTUAL_ENV"))).decode(),
         "port": port,
     }

@@ -8,8 +8,6 @@ from trainshed_worker.spool import Spool
 MAX_LINE_BYTES = 64 * 1024
 """Metrics are not read from a longer line. The log keeps it whole."""
 
-_EXCERPT_BYTES = 2000
-_EXCERPT_LINES = 12
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -17,11 +15,6 @@ def as_text(data: bytes) -> str:
     """Output as a person reads it, in a form that Postgres can store."""
     text = data.decode(errors="replace").replace("\0", "\ufffd").replace("\r\n", "\n").replace("\r", "\n")
     return _COLOURS.sub("", text) if "\x1b" in text else text
-
-
-def last_lines(data: bytes) -> str:
-    lines = [line.rstrip() for line in as_text(data[-_EXCERPT_BYTES:]).split("\n") if line.strip()]
-    return "\n".join(lines[-_EXCERPT_LINES:])
 
 
 class Tee:
