@@ -29,7 +29,8 @@ MEASURE = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 """
 
 
@@ -58,7 +59,7 @@ def write_archive(path, count):
 
 
 def measure(name, count):
-    """Seconds and peak MiB of the program that a worker runs, its start included."""
+    """Seconds, CPU seconds and peak MiB of the program that a worker runs, its start included."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         write_archive(folder / name, count)
@@ -75,9 +76,9 @@ def measure(name, count):
         )
         (folder / "request.json").write_bytes(TypeAdapter(Request).dump_json(request))
         program = [sys.executable, "-m", "trainshed_worker.preparation", folder / "request.json"]
-        seconds, kib = subprocess.check_output([sys.executable, "-c", MEASURE, *program]).split()
+        seconds, cpu, kib = subprocess.check_output([sys.executable, "-c", MEASURE, *program]).split()
         assert sum(json.loads((request.scratch / SUMMARY_FILE).read_bytes())["counts"].values()) == count
-    return float(seconds), int(kib) / 1024
+    return float(seconds), float(cpu), int(kib) / 1024
 
 
 def main():
@@ -89,9 +90,10 @@ def main():
         figures = []
         for size in (count, 10 * count):
             figures.append(measure(name, size))
-            print("{:14} {:9,} images {:7.1f} s {:6.1f} MiB".format(name, size, *figures[-1]), flush=True)
-        time_ratio, memory_ratio = (large / small for small, large in zip(*figures, strict=True))
-        print(f"{name:14} ten times the images: {time_ratio:.1f}x the time, {memory_ratio:.2f}x the memory")
+            row = "{:14} {:9,} images {:7.1f} s {:7.1f} CPU s {:6.1f} MiB"
+            print(row.format(name, size, *figures[-1]), flush=True)
+        time_ratio, cpu_ratio, memory_ratio = (large / small for small, large in zip(*figures, strict=True))
+        print(f"{name:14} {'ratio':>16} {time_ratio:7.1f} x {cpu_ratio:7.1f} x {memory_ratio:10.2f} x")
         holds &= time_ratio <= MAX_TIME_RATIO and memory_ratio <= MAX_MEMORY_RATIO
     sys.exit(None if holds else f"Past {MAX_TIME_RATIO}x the time or {MAX_MEMORY_RATIO}x the memory.")
 
