@@ -51,26 +51,31 @@ def test_the_example_learns_mnist_and_predicts_as_well_as_caffe_reported(user):
     assert {len(each["scores"]) for each in results} == {3}
 
 
-def test_a_url_becomes_a_split_dataset_a_v1_model_and_labelled_images(start_service):
-    user = start_service(allowed_networks="127.0.0.0/8").admin
-    labels, unseen = (
-        ["top", "middle", "bottom"],
-        {f"{place}.png": stripe(place, seed=99) for place in range(3)},
-    )
+def test_a_url_becomes_a_split_dataset_a_v1_model_and_labelled_images(user):
+    labels = ["top", "middle", "bottom"]
+    pictures = stripes(12, labels, size=(30, 20), mode="RGB") | stripes(6, labels)
+    unseen = {f"{place}.png": stripe(place, seed=99, size=(16, 40), mode="RGBA") for place in range(3)}
     with web_server() as web:
-        urls = [
-            web.serve("/stripes.tar.gz", answer(tar_of(stripes(12, labels), "gz"))),
-            web.serve("/unseen.tar", answer(tar_of(unseen))),
-        ]
-        # Each step names the one before it without waiting for it.
+        held = web.held(b"", answer(tar_of(pictures, "gz")))
+        urls = [web.serve("/stripes.tar.gz", held), web.serve("/unseen.tar", answer(tar_of(unseen)))]
+        # Each step names the one before it, while the first is still under way.
         archive, questions = (user.create("datafiles/imports", url=url)["id"] for url in urls)
-        splits = {"train": {"datafile_ids": [archive]}}
-        dataset = user.create("datasets", format="images", splits=splits, test_fraction=1 / 3)
+        options = {"test_fraction": 1 / 3, "images": {"width": 8, "height": 8, "color": False}}
+        dataset = user.create(
+            "datasets", format="images", splits={"train": {"datafile_ids": [archive]}}, **options
+        )
         job = user.submit(caffe(net=V1_NET), dataset_id=dataset["id"])
-        results = predictions.predict(user, job, questions)
+        too_few = user.submit(
+            caffe(net=V1_NET.replace("num_output: 3", "num_output: 2")), dataset_id=dataset["id"]
+        )
+        prediction = predictions.start(user, job, questions)
+        held.release()
+        results = predictions.results(user, prediction)
 
     assert [(each["input"], each["label"]) for each in results] == list(zip(unseen, labels, strict=True))
     assert user.get(f"/v1/datasets/{dataset['id']}")["counts"] == {"train": 24, "test": 12}
+    assert "Set its num_output to 3" in user.wait(too_few)["reason"]["message"]
+    assert user.log(too_few, "stderr") == b""
 
 
 def test_a_job_fine_tunes_another_jobs_model_or_uploaded_weights(user):
@@ -179,7 +184,7 @@ def test_a_job_goes_on_from_its_snapshot_when_its_worker_shuts_down(start_servic
 def test_a_job_whose_worker_is_killed_goes_on_from_its_snapshot_on_another_and_finishes(start_service):
     service = start_service(workers=2, lease_seconds=5)
     user = service.admin
-    params = {"max_iter": 20_000, "snapshot": 500, "display": 500, "test_interval": 20_000}
+    params = {"max_iter": 30_000, "snapshot": 500, "display": 500, "test_interval": 30_000}
     job = user.submit(caffe(), dataset_id=stripes_dataset(user), params=params)
 
     def saved_states():
@@ -192,8 +197,8 @@ def test_a_job_whose_worker_is_killed_goes_on_from_its_snapshot_on_another_and_f
     job = user.wait(job)
 
     assert (job["state"], job["attempt"], job["metrics"]["accuracy"]) == ("succeeded", 2, 1)
-    assert saved_states() == ["checkpoint/snapshot_iter_20000.solverstate"]
+    assert saved_states() == ["checkpoint/snapshot_iter_30000.solverstate"]
     lost, second = [rank for move in user.items(job, "history") for rank in move["ranks"]]
     assert (lost["outcome"], second["worker_id"] != first) == ("lost", True)
     resumed = [point["step"] for point in user.items(job, "metrics", name="loss") if point["attempt"] == 2]
-    assert 0 < resumed[0] < resumed[-1] == 20_000
+    assert 0 < resumed[0] < resumed[-1] == 30_000

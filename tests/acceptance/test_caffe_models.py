@@ -118,6 +118,17 @@ def test_a_binary_net_scores_both_labels(tmp_path):
     assert [sum(each["scores"].values()) for each in results] == pytest.approx([1, 1])
 
 
+def test_a_regression_gives_its_estimate_as_the_value(tmp_path):
+    head = CLASSIFIER_LAYERS.partition("\n}\n")[0].replace("num_output: 3", "num_output: 1")
+    loss = '} layer { type: "EuclideanLoss" bottom: "label" bottom: "scores" top: "loss" }'
+    regression = recipe(
+        net=DATA_LAYERS + head + loss, dataset=images_facts(train=24), params={"base_lr": 0.05}
+    )
+    run = train(regression, job_paths(tmp_path, train=stripes(8)))
+    results = predict(regression, run, stripes(1)).results.values()
+    assert [each["value"] for each in results] == pytest.approx([0, 1, 2], abs=0.3)
+
+
 def fine_tune(folder, weights, net=NET):
     paths = job_paths(folder, train=stripes(8), test=stripes(4))
     return train(

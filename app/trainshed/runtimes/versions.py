@@ -38,7 +38,7 @@ def describe(prefix: Path, *, sees_machine_packages: bool = False) -> dict[str, 
 
 
 def _found(folders: Iterable[Path], record: re.Pattern[str]) -> dict[str, str]:
-    versions = {}
+    versions: dict[str, str] = {}
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:
             matches = (record.fullmatch(entry.name) for entry in islice(entries, _MAX_ENTRIES))
