@@ -181,6 +181,13 @@ def test_a_missing_package_ends_the_search_at_once_and_says_what_to_do(client, t
     assert len(list(client.training_jobs.list())) == 1
 
 
+@pytest.mark.parametrize("part", ["spec", "sweep"])
+def test_a_search_that_the_server_refuses_leaves_nothing_behind(client, part):
+    with pytest.raises(ClientError, match="typo: is not a known field"):
+        count_up(len, TrainshedTrials(client=client, **{part: {"typo": 1}}), 1)
+    assert [*client.sweeps.list(), *client.solvers.list(), *client.datafiles.list()] == []
+
+
 def test_ctrl_c_cancels_what_is_running(client, user):
     script = """if True:
         import signal, sys, hyperopt

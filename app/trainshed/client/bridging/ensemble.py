@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, Generic, TypeVar
 
 from trainshed.client.bridging import functions
@@ -97,18 +97,16 @@ def open_ensemble(
     """`request` has fields of the sweep, and `spec` those of the solver that a function becomes."""
     with ExitStack() as cleanup:
         client = client or cleanup.enter_context(Client.from_environment())
-        as_params: Callable[[Any], Body]
+        solver: AbstractContextManager[str]
         if callable(objective):
-            solver_id, as_params = (
-                functions.create_solver(client, objective, outputs, spec or {}).id,
-                functions.as_params,
-            )
+            solver = functions.as_solver(client, objective, outputs, spec or {})
         elif spec:
             raise ClientError("`spec` is for a function. A solver has its own.", code="invalid_input")
         else:
-            solver_id, as_params = objective if isinstance(objective, str) else objective.id, _solver_params
-        sweep = client.sweeps.create({**request, "solver_id": solver_id, "algorithm": "external"})
-        yield Ensemble(client, sweep, as_params)
+            solver = nullcontext(objective if isinstance(objective, str) else objective.id)
+        with solver as solver_id:
+            sweep = client.sweeps.create({**request, "solver_id": solver_id, "algorithm": "external"})
+        yield Ensemble(client, sweep, functions.as_params if callable(objective) else _solver_params)
 
 
 def _solver_params(point: object) -> Body:

@@ -17,17 +17,39 @@ import cloudpickle
 
 from trainshed.client.bridging import program
 from trainshed.client.connection import Client
-from trainshed.client.documents.training import Solver
-from trainshed.client.errors import ClientError
+from trainshed.client.errors import ApiError, ClientError
 from trainshed.client.resources.base import Body
 
 _PROGRAM_FILE = "run_objective.py"
 
 
-def create_solver(
+@contextmanager
+def as_solver(
     client: Client, function: Callable[..., object], outputs: Sequence[str], spec: Body
-) -> Solver:
-    """`outputs` name what the function returns, unless that is a dictionary."""
+) -> Iterator[str]:
+    """Yield a solver's id, and delete the solver again if the server refuses what the block does with it.
+
+    `outputs` name what the function returns, unless that is a dictionary.
+    """
+    code_id, solver_id = _upload(client, function, outputs), None
+    ours = {
+        "trainer": "command",
+        "command": ["python", _PROGRAM_FILE],
+        "code_datafile_id": code_id,
+        "python": program.python_version(),
+    }
+    try:
+        name = getattr(function, "__name__", type(function).__name__)
+        solver_id = client.solvers.create({"name": name, "spec": {**spec, **ours}}).id
+        yield solver_id
+    except ApiError:
+        if solver_id:
+            client.solvers.delete(solver_id)
+        client.datafiles.delete(code_id)
+        raise
+
+
+def _upload(client: Client, function: Callable[..., object], outputs: Sequence[str]) -> str:
     with tempfile.TemporaryDirectory() as temporary:
         code = Path(temporary, "objective")
         # A pickle refers to cloudpickle's own functions, so only the same version is sure to open it.
@@ -38,19 +60,7 @@ def create_solver(
         (code / program.FACTS_FILE).write_text(json.dumps(facts))
         with _pickling("objective"), (code / program.FUNCTION_FILE).open("wb") as file:
             cloudpickle.dump(function, file)
-        datafile = client.datafiles.upload(shutil.make_archive(str(code), "tar", code))
-    ours = {
-        "trainer": "command",
-        "command": ["python", _PROGRAM_FILE],
-        "code_datafile_id": datafile.id,
-        "python": program.python_version(),
-    }
-    try:
-        name = getattr(function, "__name__", type(function).__name__)
-        return client.solvers.create({"name": name, "spec": {**spec, **ours}})
-    except ClientError:
-        client.datafiles.delete(datafile.id)
-        raise
+        return client.datafiles.upload(shutil.make_archive(str(code), "tar", code)).id
 
 
 def as_params(point: object) -> Body:
