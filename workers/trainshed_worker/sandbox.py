@@ -90,7 +90,7 @@ class Bubblewrap:
         self._kernel_controls = _kernel_controls() if os.geteuid() == 0 else []
         self._hidden = [path.resolve() for path in hidden]
         # Not --new-session, which would take the sandbox's first process out of the lifeline's reach.
-        self._setsid = os.path.realpath(shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid")
+        self._setsid = shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid"
 
     @contextmanager
     def start(self, command: Command) -> Iterator[subprocess.Popen[bytes]]:
