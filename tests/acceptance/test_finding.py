@@ -43,12 +43,12 @@ def test_the_best_nightly_model_is_one_get(team):
     ("sort", "order"),
     [
         ("-metrics.val/top-1.acc", "ebadfc"),
-        ("metrics.val/top-1.acc", "daebfc"),
+        ("metrics.val/top-1.acc", "dabefc"),
         ("metrics.unknown'; --", "fedcba"),
         ("created_at", "abcdef"),
         ("finished_at", "abcdef"),
         ("-started_at", "edcbaf"),
-        ("priority", "edcbaf"),
+        ("-priority", "fedcba"),
     ],
 )
 def test_jobs_without_the_sorted_value_come_last(team, sort, order):

@@ -10,6 +10,7 @@ from trainshed.store.database import Lock
 
 def test_racing_placements_from_several_processes_never_overbook_a_worker(rig, backend):
     workers = [rig.join(cpus=4, gpus=3), rig.join(cpus=3, gpus=4)]
+    rig.sql("UPDATE workers SET seen_at = now() + interval '1 hour'")  # however slowly the processes start
     context = multiprocessing.get_context("spawn")
     start = context.Barrier(3)
     arguments = (backend.settings, start, 8, {"resources": {"gpus": 1}})

@@ -30,6 +30,10 @@ class Job:
     """Lower is older."""
 
     @property
+    def shape(self) -> tuple[object, ...]:
+        return self.per_rank, self.nodes, self.needs
+
+    @property
     def total(self) -> Resources:
         return Resources().plus(self.per_rank, self.nodes)
 
@@ -132,8 +136,16 @@ class _Cluster:
         self._offers = offers
         self._free = {offer.worker_id: offer.free for offer in offers}
         self._unpromised = {offer.worker_id: offer.capacity for offer in offers}
+        self._obstacles: dict[object, Reason | None] = {}
+        self._shapes_without_room: set[object] = set()
+        self._still_to_earmark: list[Job] = []
 
     def why_never(self, job: Job) -> Reason | None:
+        if job.shape not in self._obstacles:
+            self._obstacles[job.shape] = self._find_obstacle(job)
+        return self._obstacles[job.shape]
+
+    def _find_obstacle(self, job: Job) -> Reason | None:
         if not self._offers:
             return Reason("no_workers", "No worker is running. Start one with `trainshed worker`.")
         able = [offer.capacity for offer in self._offers if job.needs <= offer.abilities]
@@ -145,23 +157,34 @@ class _Cluster:
         return Reason("no_suitable_worker", _why_too_large(job, able, ranks)) if ranks < job.nodes else None
 
     def take_or_earmark(self, job: Job) -> list[str] | None:
-        """The workers on which it starts now, if any.
-
-        No more is earmarked than a worker has, so a long queue for its GPUs leaves its spare CPUs in use.
-        """
-        taken = self._choose(job, self._free)
-        for worker in taken or self._choose(job, self._unpromised) or ():
+        """The workers on which it starts now, if any."""
+        workers = None if job.shape in self._shapes_without_room else self._choose(job, self._free)
+        if workers and self._still_to_earmark:
+            # Put off until they matter, since on a full cluster they never do.
+            self._earmark()
+            workers = self._choose(job, self._free)
+        if workers is None:
+            self._shapes_without_room.add(job.shape)
+            self._still_to_earmark.append(job)
+        for worker in workers or ():
             self._free[worker] = self._free[worker].minus(job.per_rank)
-            if not taken:
+        return workers
+
+    def _earmark(self) -> None:
+        """No more than a worker has, so that a long queue for its GPUs leaves its spare CPUs in use."""
+        for job in self._still_to_earmark:
+            for worker in self._choose(job, self._unpromised) or ():
+                self._free[worker] = self._free[worker].minus(job.per_rank)
                 self._unpromised[worker] = self._unpromised[worker].minus(job.per_rank)
-        return taken
+        self._still_to_earmark.clear()
 
     def _choose(self, job: Job, bounds: Mapping[str, Resources]) -> list[str] | None:
+        # Workers are mostly alike, and mostly full.
+        within = {bound: _ranks_within(bound, job.per_rank) for bound in set(bounds.values())}
         room = {
             offer.worker_id: ranks
             for offer in self._offers
-            if job.needs <= offer.abilities
-            and (ranks := _ranks_within(bounds[offer.worker_id], job.per_rank))
+            if (ranks := within[bounds[offer.worker_id]]) and job.needs <= offer.abilities
         }
         if sum(room.values()) < job.nodes:
             return None

@@ -1,6 +1,7 @@
 """What jobs ask of workers, and how much of it a user may hold."""
 
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 
@@ -24,10 +25,15 @@ class Resources(NamedTuple):
 
     @classmethod
     def of(cls, row: object) -> "Resources":
-        return cls(*(getattr(row, name) for name in cls._fields))
+        return cls._make(attrgetter(*cls._fields)(row))
 
     def plus(self, other: "Resources", times: int = 1) -> "Resources":
-        return Resources(*(had + times * more for had, more in zip(self, other, strict=True)))
+        return Resources(
+            self.millicpus + times * other.millicpus,
+            self.memory_mb + times * other.memory_mb,
+            self.gpus + times * other.gpus,
+            self.service_slots + times * other.service_slots,
+        )
 
     def minus(self, other: "Resources") -> "Resources":
         return self.plus(other, -1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, Select, delete, exists, insert, select
+from sqlalchemy import ColumnElement, Select, bindparam, delete, exists, insert, select
 
 from trainshed.domain.errors import Conflict, NotFound
 from trainshed.schemas.common import Page, PageQuery
@@ -18,6 +18,12 @@ from trainshed.services.leases import Claim
 from trainshed.store.database import Transaction
 from trainshed.store.tables import ArtifactRow, JobRow, SolverRow, TrainingJobRow
 from trainshed.trainers.registry import TRAINERS
+
+_EXIST = select(
+    exists().where(
+        ArtifactRow.job_id == bindparam("job_id"), ArtifactRow.path.startswith(bindparam("folder"))
+    )
+)
 
 
 class Folder(StrEnum):
@@ -54,7 +60,7 @@ def save_checkpoint(backend: Backend, claim: Claim, files: Mapping[str, Blob]) -
 
 
 def exist(tx: Transaction, job_id: str, folder: Folder) -> bool:
-    return bool(tx.scalar(select(exists().where(_in(job_id, folder)))))
+    return bool(tx.connection().scalar(_EXIST, {"job_id": job_id, "folder": folder.value}))
 
 
 def contents(tx: Transaction, job_id: str, folder: Folder) -> dict[str, Blob]:

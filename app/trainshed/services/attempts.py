@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from pydantic import JsonValue
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
 from trainshed.domain import states
 from trainshed.domain.states import Hold, Intent, JobState, Outcome, RankEnd, RankState, Reason
@@ -22,6 +22,14 @@ from trainshed.store.tables import IS_LIVE, NOW, JobRow, RankRow
 WORKER_STOPPED = Reason("worker_stopped", "Its worker shut down, so it will run again.")
 STOP_REQUESTED = Reason("stop_requested", "The service asked it to stop.")
 WORKER_LOST = Reason("worker_lost", "Its worker stopped answering, so it will run again.")
+
+_OF_ATTEMPT = (
+    select(RankRow)
+    .where(RankRow.job_id == bindparam("job_id"), RankRow.attempt == bindparam("attempt"))
+    .order_by(RankRow.rank)
+    .execution_options(populate_existing=True)
+)
+_SECONDS_LEFT = func.greatest(0, func.extract("epoch", JobRow.deadline - NOW))
 
 
 @dataclass(frozen=True)
@@ -147,8 +155,7 @@ def _stop_ranks(tx: Transaction, job: JobRow) -> None:
 
 
 def _conclude_if_over(backend: Backend, tx: Transaction, job: JobRow) -> None:
-    of_attempt = select(RankRow).where(RankRow.job_id == job.id, RankRow.attempt == job.attempt)
-    ranks = tx.scalars(of_attempt.order_by(RankRow.rank).execution_options(populate_existing=True)).all()
+    ranks = tx.scalars(_OF_ATTEMPT, {"job_id": job.id, "attempt": job.attempt}).all()
     ends = [RankEnd(each.rank, each.outcome, each.reason, each.trouble_at) for each in ranks if each.outcome]
     if len(ends) < len(ranks):
         return
@@ -173,7 +180,7 @@ def _conclude_if_over(backend: Backend, tx: Transaction, job: JobRow) -> None:
         "warnings": _warnings(job, ranks),
     }
     if job.deadline is not None:
-        columns["seconds_left"] = func.greatest(0, func.extract("epoch", JobRow.deadline - NOW))
+        columns["seconds_left"] = _SECONDS_LEFT
     if state is JobState.SUCCEEDED:
         columns["has_model"] = artifacts.exist(tx, job.id, Folder.MODEL)
     else:

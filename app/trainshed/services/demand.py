@@ -3,8 +3,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import cache
 
-from sqlalchemy import ColumnElement, Integer, Row, column, func, select, true, values
+from sqlalchemy import (
+    ARRAY,
+    Integer,
+    Interval,
+    Row,
+    Text,
+    any_,
+    bindparam,
+    column,
+    func,
+    select,
+    true,
+    values,
+)
 
 from trainshed.domain import placement
 from trainshed.domain.placement import Decisions, Job, Offer
@@ -33,6 +47,19 @@ _line = (
 )
 _FIRST_IN_LINE = select(_line).select_from(UserRow).join(_slots, true()).join(_line, true())
 _LIVE_RANKS = select(*_DEMAND, RankRow.worker_id).join(RankRow, RankRow.job_id == JobRow.id).where(IS_LIVE)
+_LIMITS = select(UserRow.id, UserRow.disabled, UserRow.limits).where(
+    UserRow.id == any_(bindparam("ids", type_=ARRAY(Text)))
+)
+_ACTIVE_WORKERS = (
+    select(
+        WorkerRow.id,
+        WorkerRow.abilities,
+        *(getattr(WorkerRow, name) for name in Resources._fields),
+        (WorkerRow.seen_at > NOW - bindparam("silence", type_=Interval)).label("responsive"),
+    )
+    .where(WorkerRow.state == WorkerState.ACTIVE)
+    .order_by(WorkerRow.seq)
+)
 
 
 def first_in_line(tx: Transaction) -> Sequence[Row[*tuple[object, ...]]]:
@@ -41,8 +68,13 @@ def first_in_line(tx: Transaction) -> Sequence[Row[*tuple[object, ...]]]:
 
 
 def as_job(row: JobRow | Row[*tuple[object, ...]]) -> Job:
-    needs = frozenset(map(Ability, row.needs))
+    needs = _abilities(*row.needs)
     return Job(row.id, Resources.of(row), row.nodes, needs, row.user_id, row.priority, row.seq)
+
+
+@cache
+def _abilities(*names: str) -> frozenset[Ability]:
+    return frozenset(map(Ability, names))
 
 
 def decide(backend: Backend, tx: Transaction, waiting: Sequence[Job]) -> Decisions:
@@ -51,28 +83,26 @@ def decide(backend: Backend, tx: Transaction, waiting: Sequence[Job]) -> Decisio
     for rank in tx.connection().execute(_LIVE_RANKS):
         job = running[rank.id] = as_job(rank)
         busy[rank.worker_id] = busy[rank.worker_id].plus(job.per_rank)
-    users = select(UserRow).where(UserRow.id.in_({job.user_id for job in waiting}))
-    allowances = {user.id: _allowance(user) for user in tx.scalars(users)}
+    users = tx.connection().execute(_LIMITS, {"ids": list({job.user_id for job in waiting})})
+    allowances = {
+        id: _allowance(disabled, UserLimits.model_validate(limits)) for id, disabled, limits in users
+    }
     return placement.place(waiting, _offers(backend, tx, busy), list(running.values()), allowances)
 
 
-def _allowance(user: UserRow) -> Allowance:
-    limits = UserLimits.model_validate(user.limits)
+def _allowance(disabled: bool, limits: UserLimits) -> Allowance:
     millicpus = None if limits.cpus is None else round(limits.cpus * 1000)
-    return Allowance(0 if user.disabled else limits.running_jobs, millicpus, limits.memory_mb, limits.gpus)
+    return Allowance(0 if disabled else limits.running_jobs, millicpus, limits.memory_mb, limits.gpus)
 
 
 def _offers(backend: Backend, tx: Transaction, busy: defaultdict[str, Resources]) -> list[Offer]:
     silence = timedelta(seconds=_MISSED_HEARTBEATS * backend.settings.heartbeat_seconds)
-    responsive: ColumnElement[bool] = WorkerRow.seen_at > NOW - silence
     offers = []
-    for worker, heard in tx.execute(
-        select(WorkerRow, responsive).where(WorkerRow.state == WorkerState.ACTIVE).order_by(WorkerRow.seq)
-    ):
+    for worker in tx.connection().execute(_ACTIVE_WORKERS, {"silence": silence}):
         capacity = Resources.of(worker)
         # A worker that has gone quiet may be dead, and a job placed there would wait out a whole lease.
-        free = capacity.minus(busy[worker.id]) if heard else Resources()
-        offers.append(Offer(worker.id, capacity, free, frozenset(map(Ability, worker.abilities))))
+        free = capacity.minus(busy[worker.id]) if worker.responsive else Resources()
+        offers.append(Offer(worker.id, capacity, free, _abilities(*worker.abilities)))
     return offers
 
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import delete, select, tuple_
+from sqlalchemy import bindparam, delete, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import InvalidInput, Unauthenticated
@@ -19,6 +19,9 @@ from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, IdempotencyRow, UserRow
 
 LIFETIME = timedelta(hours=24)
+_HOLD_USER = (
+    select(UserRow.id).where(UserRow.id == bindparam("id")).with_for_update(read=True, key_share=True)
+)
 
 DocumentT = TypeVar("DocumentT", bound=Document)
 
@@ -64,8 +67,7 @@ class Once:
         return document.model_validate_json(first)
 
     def _hold_user(self, tx: Transaction) -> None:
-        user = select(UserRow.id).where(UserRow.id == self.caller.user_id)
-        if tx.scalar(user.with_for_update(read=True, key_share=True)) is None:
+        if tx.connection().scalar(_HOLD_USER, {"id": self.caller.user_id}) is None:
             raise Unauthenticated("This token's user has been deleted.")
 
     def _first_result(self, backend: Backend, fingerprints: list[str]) -> str | None:

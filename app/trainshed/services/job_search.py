@@ -1,35 +1,48 @@
 """Filters and sorts the list of training jobs."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import AwareDatetime, FiniteFloat
-from sqlalchemy import ColumnElement, DateTime, Double, Select, cast
+from sqlalchemy import ColumnElement, Select, exists, text, tuple_
+from sqlalchemy.orm import InstrumentedAttribute
 
 from trainshed.domain.errors import InvalidInput
-from trainshed.schemas.jobs import JobQuery
+from trainshed.schemas.jobs import JobQuery, Priority
 from trainshed.services import access, pages
 from trainshed.services.access import Caller
 from trainshed.store.database import Transaction
-from trainshed.store.tables import TrainingJobRow
+from trainshed.store.tables import LastValueRow, TrainingJobRow
 
-_FIELDS: dict[str, ColumnElement[Any]] = {
-    "started_at": TrainingJobRow.started_at.expression,
-    "finished_at": TrainingJobRow.finished_at.expression,
-    "priority": TrainingJobRow.priority.expression,
-}
+Jobs = Select[TrainingJobRow]
+
+_FIELDS = {"started_at": AwareDatetime, "finished_at": AwareDatetime, "priority": Priority}
+# Whether to walk the sort's index or a filter's depends on how rare the filter's value is.
+_PLAN_FOR_THESE_VALUES = text("SET LOCAL plan_cache_mode = force_custom_plan")
+
+
+@dataclass(frozen=True)
+class _Order:
+    having: Jobs
+    value: InstrumentedAttribute[Any]
+    seq: InstrumentedAttribute[int]
+    """Beside `value` in an index."""
+    kind: Any
+    is_lacking: ColumnElement[bool]
 
 
 def find(tx: Transaction, caller: Caller, query: JobQuery) -> tuple[list[TrainingJobRow], str | None]:
     """One page, and the cursor of the next."""
+    tx.execute(_PLAN_FOR_THESE_VALUES)
     rows = _filtered(caller, query)
     field, descending = query.sort.removeprefix("-"), query.sort.startswith("-")
     if field == "created_at":
         found, cursor = pages.fetch(tx, rows, query, [TrainingJobRow.seq], descending=descending)
         return list(found), cursor
-    return _sorted(tx, rows, query, _sort_value(field), descending)
+    return _sorted(tx, rows, query, _order(rows, field), descending)
 
 
-def _filtered(caller: Caller, query: JobQuery) -> Select[TrainingJobRow]:
+def _filtered(caller: Caller, query: JobQuery) -> Jobs:
     exact = query.model_dump(
         include={"name", "solver_id", "dataset_id", "sweep_id", "pinned"}, exclude_none=True
     )
@@ -39,34 +52,36 @@ def _filtered(caller: Caller, query: JobQuery) -> Select[TrainingJobRow]:
     return rows.where(TrainingJobRow.tags.contains(query.tag)) if query.tag else rows
 
 
-def _sort_value(field: str) -> ColumnElement[Any]:
+def _order(rows: Jobs, field: str) -> _Order:
     if field.startswith("metrics.") and (name := field.removeprefix("metrics.")):
-        return cast(TrainingJobRow.metrics[name].astext, Double)
+        last = LastValueRow
+        is_its = (last.job_id == TrainingJobRow.id) & (last.name == name) & last.value.is_not(None)
+        return _Order(rows.join(last, is_its), last.value, last.job_seq, FiniteFloat, ~exists().where(is_its))
     if field not in _FIELDS:
         raise InvalidInput(
             "sort", f"should be created_at, {', '.join(_FIELDS)} or metrics.NAME, perhaps after -"
         )
-    return _FIELDS[field]
+    value = getattr(TrainingJobRow, field)
+    return _Order(rows.where(value.is_not(None)), value, TrainingJobRow.seq, _FIELDS[field], value.is_(None))
 
 
 def _sorted(
-    tx: Transaction,
-    rows: Select[TrainingJobRow],
-    query: JobQuery,
-    value: ColumnElement[Any],
-    descending: bool,
+    tx: Transaction, rows: Jobs, query: JobQuery, order: _Order, descending: bool
 ) -> tuple[list[TrainingJobRow], str | None]:
-    """Among equals, and among those without the value, the newest come first."""
-    seq = TrainingJobRow.seq
-    if query.cursor:
-        kind = AwareDatetime if isinstance(value.type, DateTime) else FiniteFloat
-        last, last_seq = pages.read_cursor(query.cursor, kind | None, pages.Position)
-        if last is None:
-            rows = rows.where(value.is_(None), seq < last_seq)
-        else:
-            beyond = value < last if descending else value > last
-            rows = rows.where(beyond | value.is_(None) | ((value == last) & (seq < last_seq)))
-    order = (value.desc() if descending else value.asc()).nulls_last()
-    found = tx.execute(rows.add_columns(value).order_by(order, seq.desc()).limit(query.limit + 1)).all()
+    """Those with the value, then the others, newest first. As two queries, each can follow an index."""
+    having, lacking, key = order.having, rows.where(order.is_lacking), (order.value, order.seq)
+    found: list[tuple[TrainingJobRow, object]] = []
+    last = pages.read_cursor(query.cursor, order.kind | None, pages.Position) if query.cursor else None
+    if last and last[0] is None:
+        lacking = lacking.where(TrainingJobRow.seq < last[1])
+    else:
+        if last:
+            having = having.where(tuple_(*key) < last if descending else tuple_(*key) > last)
+        having = having.order_by(*(column.desc() if descending else column.asc() for column in key))
+        found += (
+            (job, value) for job, value in tx.execute(having.add_columns(order.value).limit(query.limit + 1))
+        )
+    if room := query.limit + 1 - len(found):
+        found += ((job, None) for job in tx.scalars(lacking.order_by(TrainingJobRow.seq.desc()).limit(room)))
     cursor = pages.write_cursor(found[-2][1], found[-2][0].seq) if len(found) > query.limit else None
-    return [row for row, _ in found[: query.limit]], cursor
+    return [job for job, _ in found[: query.limit]], cursor

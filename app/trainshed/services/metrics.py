@@ -15,8 +15,13 @@ from trainshed.services import access, leases, pages
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.leases import Claim
-from trainshed.store.tables import MetricRow, TrainingJobRow
+from trainshed.store.tables import LastValueRow, MetricRow, TrainingJobRow
 from trainshed.trainers.protocol import Progress
+
+_APPEND = insert(MetricRow).on_conflict_do_nothing()
+_RANK = insert(LastValueRow).on_conflict_do_update(
+    index_elements=["job_id", "name"], set_={"value": insert(LastValueRow).excluded.value}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +45,11 @@ def record(backend: Backend, claim: Claim, samples: Sequence[Sample], progress: 
     with backend.transaction() as tx:
         job, _ = leases.hold(tx, claim)
         if rows:
-            tx.connection().execute(insert(MetricRow).on_conflict_do_nothing(), rows)
-            job.metrics = job.metrics | {row["name"]: row["value"] for row in rows}
+            tx.connection().execute(_APPEND, rows)
+            last = {row["name"]: row["value"] for row in rows}
+            job.metrics = job.metrics | last
+            of_job = {"job_id": job.id, "job_seq": job.seq}
+            tx.connection().execute(_RANK, [{**of_job, "name": name, "value": last[name]} for name in last])
         if progress is not None:
             job.progress = asdict(progress)
 

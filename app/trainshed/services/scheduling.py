@@ -4,9 +4,20 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import timedelta
 
-from sqlalchemy import ColumnElement, exists, func, select, text, update
+from sqlalchemy import (
+    ColumnElement,
+    Interval,
+    and_,
+    bindparam,
+    exists,
+    func,
+    insert,
+    literal_column,
+    select,
+    text,
+    update,
+)
 from sqlalchemy.orm import aliased
 
 from trainshed.domain.errors import Unavailable
@@ -29,6 +40,19 @@ from trainshed.store.tables import (
 
 log = logging.getLogger(__name__)
 
+# A request places in passing, and must not wait for a frozen process to lose the lock.
+_LOCK_OR_GIVE_UP = text(
+    f"SELECT set_config('lock_timeout', '1s', true), pg_advisory_xact_lock({Lock.PLACEMENT:d})"
+)
+_FIRST_START = func.coalesce(JobRow.started_at, NOW)
+_DEADLINE = NOW + JobRow.seconds_left * literal_column("interval '1 second'", Interval)
+_RESERVE = insert(RankRow).values(
+    state=RankState.RESERVED, lease_expires_at=NOW + bindparam("lease", type_=Interval)
+)
+_IS_STILL_IN_LINE = and_(JobRow.id == bindparam("job_id"), IS_PLACEABLE)
+_TAKE_FROM_LINE = select(JobRow).where(_IS_STILL_IN_LINE)
+_EXPLAIN = update(JobRow).where(_IS_STILL_IN_LINE)
+
 
 def place_waiting_jobs(backend: Backend) -> None:
     """Never fails for an outage: the caller's own work is committed, and the reconciler places again."""
@@ -42,30 +66,27 @@ def place_waiting_jobs(backend: Backend) -> None:
 def _place_once(backend: Backend) -> bool:
     """Return whether another pass may find more to do."""
     with backend.transaction() as tx:
-        _lock_or_give_up(tx)
+        tx.connection().execute(_LOCK_OR_GIVE_UP)
         line = {row.id: row for row in demand.first_in_line(tx)}
         if not line:
             return False
         decisions = demand.decide(backend, tx, [demand.as_job(row) for row in line.values()])
         for id, workers in decisions.placed.items():
-            job = tx.get(JobRow, id)
             with suppress(transitions.LostRace):  # cancelled or edited just now
-                if job is not None and job.state is JobState.QUEUED and job.hold is None:
+                if job := tx.scalar(_TAKE_FROM_LINE, {"job_id": id}):
                     _reserve(backend, tx, job, workers)
-        for id, reason in decisions.waiting.items():
-            if reason != Reason(line[id].reason_code, line[id].reason_message):
-                _explain(tx, id, reason, None)
-        for id, reason in decisions.unplaceable.items():
-            _explain(tx, id, reason, Hold.WORKERS)
-    windows = Counter((row.user_id, row.service_slots) for row in line.values())
-    moved = {(line[id].user_id, line[id].service_slots) for id in line.keys() - decisions.waiting.keys()}
-    return any(windows[window] == demand.WINDOW for window in moved)
-
-
-def _lock_or_give_up(tx: Transaction) -> None:
-    """A request runs this in passing, and must not wait for a frozen process to lose the lock."""
-    tx.execute(text("SET LOCAL lock_timeout = '1s'"))
-    tx.lock(Lock.PLACEMENT)
+        news = [
+            {"job_id": id, "hold": hold, **reason_columns(reason)}
+            for hold, reasons in ((None, decisions.waiting), (Hold.WORKERS, decisions.unplaceable))
+            for id, reason in reasons.items()
+            if hold or reason != Reason(line[id].reason_code, line[id].reason_message)
+        ]
+        if news:
+            tx.connection().execute(_EXPLAIN, news)
+    moved = Counter(
+        (row.user_id, row.service_slots) for id, row in line.items() if id not in decisions.waiting
+    )
+    return max(moved.values(), default=0) >= demand.WINDOW / 2
 
 
 def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[str]) -> None:
@@ -75,31 +96,17 @@ def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[s
         JobState.RUNNING,
         attempt=job.attempt + 1,
         phase="starting",
-        started_at=func.coalesce(JobRow.started_at, NOW),
-        deadline=None if job.seconds_left is None else NOW + timedelta(seconds=job.seconds_left),
+        started_at=_FIRST_START,
+        deadline=_DEADLINE,
     )
     if job.attempt > 1:
         # Only the checkpoint and the metrics carry over from the attempt before.
         job.exit_code, job.progress, job.result, job.warnings = None, None, None, []
         artifacts.replace(backend, tx, job.id, Folder.OUTPUT, {})
-    for number, worker in enumerate(workers):
-        tx.add(
-            RankRow(
-                job_id=job.id,
-                attempt=job.attempt,
-                rank=number,
-                worker_id=worker,
-                **Resources.of(job)._asdict(),
-                state=RankState.RESERVED,
-                lease_expires_at=NOW + backend.lease,
-            )
-        )
-        tx.outbox.append(Run(worker, RankId(job.id, job.attempt, number)))
-
-
-def _explain(tx: Transaction, id: str, reason: Reason, hold: Hold | None) -> None:
-    still_in_line = update(JobRow).where(JobRow.id == id, IS_PLACEABLE)
-    tx.connection().execute(still_in_line.values(hold=hold, **reason_columns(reason)))
+    shared = {"job_id": job.id, "attempt": job.attempt, "lease": backend.lease, **Resources.of(job)._asdict()}
+    ranks = [{**shared, "rank": number, "worker_id": worker} for number, worker in enumerate(workers)]
+    tx.connection().execute(_RESERVE, ranks)
+    tx.outbox += (Run(worker, RankId(job.id, job.attempt, number)) for number, worker in enumerate(workers))
 
 
 def reconsider_unplaceable_jobs(tx: Transaction) -> None:
@@ -125,7 +132,7 @@ def settle_jobs_waiting_for_inputs(backend: Backend) -> None:
     waiting = JobRow.hold == Hold.INPUTS
     feeds = (UseRow.holder_id == JobRow.id) & (UseRow.used_id == source.id)
     with backend.transaction() as tx:
-        _lock_or_give_up(tx)
+        tx.connection().execute(_LOCK_OR_GIVE_UP)
         doomed = select(JobRow, source).where(
             waiting, feeds, source.state.in_([JobState.FAILED, JobState.CANCELLED])
         )

@@ -2,7 +2,7 @@
 
 import os
 
-from sqlalchemy import ColumnElement, or_, select, true
+from sqlalchemy import ColumnElement, bindparam, or_, select, true
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import Conflict, InvalidInput, NotFound, Unauthenticated
@@ -19,16 +19,18 @@ from trainshed.store.tables import NOW, TokenRow, UserRow
 
 ADMIN_USER_ID = "usr_admin"
 _ADMIN_TOKEN_ID = "tok_admin"
+_BEARER = (
+    select(UserRow.id, UserRow.admin, UserRow.disabled)
+    .join(TokenRow)
+    .where(
+        TokenRow.digest == bindparam("digest"), or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > NOW)
+    )
+)
 
 
 def authenticate(backend: Backend, token: str) -> Caller:
     with backend.transaction() as tx:
-        user = tx.execute(
-            select(UserRow.id, UserRow.admin, UserRow.disabled)
-            .join(TokenRow)
-            .where(TokenRow.digest == token_digest(token))
-            .where(or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > NOW))
-        ).first()
+        user = tx.connection().execute(_BEARER, {"digest": token_digest(token)}).first()
     if user is None:
         raise Unauthenticated("This token is unknown, deleted or expired.")
     if user.disabled:

@@ -1,9 +1,11 @@
 """The only code that changes a job's state or version."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from sqlalchemy import update
+from sqlalchemy import ColumnElement, Executable, bindparam, insert, update
+from sqlalchemy.orm.attributes import set_committed_value
 
 from trainshed.domain.states import MOVES, Hold, JobState, Reason
 from trainshed.services import endings
@@ -16,6 +18,7 @@ T = TypeVar("T")
 
 WAITING_FOR_TURN = Reason("waiting_for_turn", "Waiting for its turn.")
 WAITING_FOR_SWEEP = Reason("waiting_for_sweep", "Waiting for a place within its sweep's parallelism.")
+_RECORD = insert(TransitionRow)
 
 
 class LostRace(Exception):
@@ -65,17 +68,32 @@ def move(tx: Transaction, job: JobRow, to: JobState, reason: Reason | None = Non
 
 
 def edit(tx: Transaction, job: JobRow, **columns: Any) -> None:
-    """Compare and swap: write only if the job still has the version that was read. `job` is refreshed."""
-    swap = (
-        update(JobRow)
-        .where(JobRow.id == job.id, JobRow.version == job.version)
-        .values(version=job.version + 1, **columns)
-        .returning(JobRow)
-        .execution_options(synchronize_session=False, populate_existing=True)
+    """Compare and swap: write only if the job still has the version that was read."""
+    plain = {f"new_{name}": value for name, value in columns.items() if not isinstance(value, ColumnElement)}
+    swap = _swap(
+        tuple((name, value if isinstance(value, ColumnElement) else None) for name, value in columns.items())
     )
-    if tx.scalar(swap) is None:
+    tx.flush()
+    written = (
+        tx.connection().execute(swap, {"job_id": job.id, "seen": job.version, **plain}).mappings().first()
+    )
+    if written is None:
         raise LostRace(job.id)
+    for name, value in written.items():
+        set_committed_value(job, name, value)
     tx.outbox.append(Changed(job.id))
+
+
+@lru_cache(maxsize=64)
+def _swap(columns: tuple[tuple[str, ColumnElement[Any] | None], ...]) -> Executable:
+    """Each column gets its SQL expression, or else a parameter. Building this costs more than running it."""
+    values = {name: bindparam(f"new_{name}") if value is None else value for name, value in columns}
+    return (
+        update(JobRow)
+        .where(JobRow.id == bindparam("job_id"), JobRow.version == bindparam("seen"))
+        .values(version=JobRow.version + 1, **values)
+        .returning(JobRow.version, *(getattr(JobRow, name) for name in values))
+    )
 
 
 def decide(backend: Backend, decision: Callable[[Transaction], T]) -> T:
@@ -89,13 +107,5 @@ def decide(backend: Backend, decision: Callable[[Transaction], T]) -> T:
 
 
 def _record(tx: Transaction, job: JobRow, source: JobState | None) -> None:
-    tx.add(
-        TransitionRow(
-            job_id=job.id,
-            version=job.version,
-            from_state=source,
-            state=job.state,
-            attempt=job.attempt,
-            **reason_columns(job.reason),
-        )
-    )
+    move = {"job_id": job.id, "version": job.version, "from_state": source, "state": job.state}
+    tx.connection().execute(_RECORD, {**move, "attempt": job.attempt, **reason_columns(job.reason)})

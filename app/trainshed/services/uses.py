@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 
 from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.states import JobState
@@ -11,6 +11,13 @@ from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow, Owned, UseRow
 
 RowT = TypeVar("RowT", bound=Owned)
+
+_FIRST_PENDING = (
+    select(JobRow.id)
+    .where(JobRow.id.in_(bindparam("ids")), JobRow.state != JobState.SUCCEEDED)
+    .order_by(JobRow.seq)
+    .limit(1)
+)
 
 
 def record(tx: Transaction, holder: Owned, used: Iterable[Owned]) -> None:
@@ -20,10 +27,8 @@ def record(tx: Transaction, holder: Owned, used: Iterable[Owned]) -> None:
 
 def first_pending(tx: Transaction, used: Iterable[Owned]) -> str | None:
     """The id of one that a job is still to produce: a dataset, an import or a training job."""
-    unready = select(JobRow.id).where(
-        JobRow.id.in_([row.id for row in used]), JobRow.state != JobState.SUCCEEDED
-    )
-    return tx.scalar(unready.order_by(JobRow.seq).limit(1))
+    ids = [row.id for row in used]
+    return tx.scalar(_FIRST_PENDING, {"ids": ids}) if ids else None
 
 
 def pending_input(tx: Transaction, job: JobRow) -> str | None:

@@ -1,13 +1,14 @@
 """Connections to Postgres, and transactions on them."""
 
 import os
+import select as select_io
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
 import psycopg
-from sqlalchemy import Engine, create_engine, exc, func, select
+from sqlalchemy import Engine, create_engine, event, exc, func, select
 from sqlalchemy.orm import Session
 
 from trainshed.domain.errors import TrainshedError, Unavailable
@@ -54,12 +55,12 @@ class Database:
         self.engine = create_engine(
             "postgresql+psycopg://",
             connect_args={**defaults, **given, "options": options, "client_encoding": "utf8"},
-            pool_pre_ping=True,
             pool_use_lifo=True,
             pool_size=8,
             max_overflow=8,
             hide_parameters=True,
         )
+        event.listen(self.engine, "checkout", _refuse_if_hung_up)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -77,6 +78,14 @@ class Database:
             descriptor = tx.connection().connection.fileno()
             with socket.socket(fileno=os.dup(descriptor)) as link:
                 return str(link.getsockname()[0]) if link.family == socket.AF_INET else "127.0.0.1"
+
+
+def _refuse_if_hung_up(connection: psycopg.Connection, *_: object) -> None:
+    """An idle connection has something to read only if the server has closed it. This saves a ping."""
+    link = select_io.poll()
+    link.register(connection.fileno(), select_io.POLLIN)
+    if link.poll(0):
+        raise exc.DisconnectionError
 
 
 def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:

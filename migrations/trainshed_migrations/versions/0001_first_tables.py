@@ -185,23 +185,27 @@ def upgrade() -> None:
     op.create_index(
         "jobs_deadline_idx", "jobs", ["deadline"], postgresql_where=sa.text("deadline IS NOT NULL")
     )
+    op.create_index("jobs_finished_at_seq_idx", "jobs", ["finished_at", "seq"])
     op.create_index("jobs_hold_idx", "jobs", ["hold"], postgresql_where=sa.text("hold IS NOT NULL"))
     op.create_index(
         "jobs_name_seq_idx", "jobs", ["name", "seq"], postgresql_where=sa.text("name IS NOT NULL")
     )
+    op.create_index("jobs_pinned_idx", "jobs", ["seq"], postgresql_where=sa.text("pinned"))
     op.create_index(
         "jobs_placeable_idx",
         "jobs",
         ["user_id", "service_slots", sa.literal_column("priority DESC"), "seq"],
         postgresql_where=sa.text("jobs.state = 'queued' AND jobs.hold IS NULL"),
     )
+    op.create_index("jobs_priority_seq_idx", "jobs", ["priority", "seq"])
     op.create_index("jobs_solver_id_seq_idx", "jobs", ["solver_id", "seq"])
+    op.create_index("jobs_started_at_seq_idx", "jobs", ["started_at", "seq"])
+    op.create_index("jobs_state_seq_idx", "jobs", ["state", "seq"])
     op.create_index(
         "jobs_sweep_id_seq_idx", "jobs", ["sweep_id", "seq"], postgresql_where=sa.text("sweep_id IS NOT NULL")
     )
     op.create_index("jobs_tags_idx", "jobs", ["tags"], postgresql_using="gin")
     op.create_index("jobs_user_id_kind_seq_idx", "jobs", ["user_id", "kind", "seq"])
-    op.create_index("jobs_user_id_state_seq_idx", "jobs", ["user_id", "state", "seq"])
     op.create_table(
         "secrets",
         sa.Column("user_id", sa.Text(), nullable=False),
@@ -323,6 +327,16 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["id"], ["jobs.id"], name="imports_id_fkey", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id", name="imports_pkey"),
     )
+    op.create_table(
+        "last_values",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=True),
+        sa.Column("job_seq", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="last_values_job_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "name", name="last_values_pkey"),
+    )
+    op.create_index("last_values_name_value_job_seq_idx", "last_values", ["name", "value", "job_seq"])
     op.create_table(
         "log_chunks",
         sa.Column("job_id", sa.Text(), nullable=False),

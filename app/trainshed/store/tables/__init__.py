@@ -8,6 +8,7 @@ from trainshed.store.tables.datafiles import DatafileRow
 from trainshed.store.tables.datasets import DatasetRow
 from trainshed.store.tables.jobs import IS_PLACEABLE, JobRow, TrainingJobRow, TransitionRow
 from trainshed.store.tables.outputs import ArtifactRow, LogChunkRow, MetricRow
+from trainshed.store.tables.rankings import LastValueRow
 from trainshed.store.tables.solvers import SolverRow
 from trainshed.store.tables.users import IdempotencyRow, TokenRow, UserRow
 
@@ -22,6 +23,7 @@ __all__ = [
     "DatasetRow",
     "IdempotencyRow",
     "JobRow",
+    "LastValueRow",
     "LogChunkRow",
     "MetricRow",
     "Owned",

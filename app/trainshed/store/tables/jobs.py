@@ -29,8 +29,10 @@ class JobRow(HasReason, Owned):
         Index(None, "sweep_id", "seq", postgresql_where=text("sweep_id IS NOT NULL")),
         Index(None, "solver_id", "seq"),
         Index(None, "dataset_id", "seq", postgresql_where=text("dataset_id IS NOT NULL")),
-        Index(None, "user_id", "state", "seq"),
+        Index(None, "state", "seq"),
         Index(None, "name", "seq", postgresql_where=text("name IS NOT NULL")),
+        *(Index(None, column, "seq") for column in ("started_at", "finished_at", "priority")),
+        Index("jobs_pinned_idx", "seq", postgresql_where=text("pinned")),
         Index(None, "tags", postgresql_using="gin"),
         Index(
             "jobs_placeable_idx",
