@@ -16,7 +16,7 @@ from tests.support.sweeps import MINIMIZE_LOSS, Sweep, between
 from tests.support.user import python
 
 TPE_BAR = 0.6
-"""For the median over 10 seeds, after 50 trials."""
+"""For the median after 50 trials. That of only 10 seeds varies by 0.2 or more, so the default is 50."""
 SPACE = {"x": between(-5, 10), "y": between(0, 15)}
 BRANIN = """
 import sys
@@ -39,7 +39,7 @@ def best_losses(user, algorithm, trials, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=50)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--algorithms", nargs="+", choices=["tpe", "random"], default=["tpe", "random"])
     args = parser.parse_args()
 
@@ -55,7 +55,8 @@ def main():
             losses = best_losses(service.admin, algorithm, args.trials, args.seeds)
             medians[algorithm] = statistics.median(losses)
             print(f"{algorithm}: median best {medians[algorithm]:.3f} after {args.trials} trials")
-            print("  by seed:", *(f"{loss:.3f}" for loss in losses), flush=True)
+            tens = (statistics.median(losses[first : first + 10]) for first in range(0, args.seeds, 10))
+            print("  for each 10 seeds:", *(f"{median:.3f}" for median in tens), flush=True)
     if args.trials >= 50 and medians.get("tpe", 0) > TPE_BAR:
         sys.exit(f"TPE's median is above {TPE_BAR}.")
 

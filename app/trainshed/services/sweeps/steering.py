@@ -58,8 +58,10 @@ def fill_places(backend: Backend, tx: Transaction, sweep: SweepRow) -> int:
 
     Nothing else gives a trial a place, so nothing can exceed the parallelism.
     """
-    kinds = (_HAS_PLACE, _WAITS_FOR_PLACE, _PAUSED_WITH_SWEEP)
-    census = state.untallied(sweep).with_only_columns(*map(func.count().filter, kinds))
+    count = func.count().filter
+    census = state.untallied(sweep).with_only_columns(
+        count(_HAS_PLACE), count(_WAITS_FOR_PLACE), count(_PAUSED_WITH_SWEEP)
+    )
     taken, waiting, paused = tx.execute(census).one()
     if paused:
         for job in _lock_jobs(tx, sweep, _PAUSED_WITH_SWEEP):
