@@ -6,19 +6,31 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import select
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import Text, bindparam, func, select
+from sqlalchemy.dialects.postgresql import ARRAY, insert
 
 from trainshed.schemas.common import Page
-from trainshed.schemas.jobs import MetricPoint, MetricQuery
-from trainshed.services import access, leases, pages
+from trainshed.schemas.metrics import MetricPoint, MetricQuery
+from trainshed.services import access, leases, pages, thinning
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.leases import Claim
-from trainshed.store.tables import LastValueRow, MetricRow, TrainingJobRow
+from trainshed.store.broker import Changed
+from trainshed.store.database import Transaction
+from trainshed.store.tables import JobRow, LastValueRow, MetricRow, TrainingJobRow
 from trainshed.trainers.protocol import Progress
 
-_APPEND = insert(MetricRow).on_conflict_do_nothing()
+_OF_JOB = MetricRow.job_id == bindparam("job_id")
+_LAST_SEQ = select(func.max(MetricRow.seq)).where(_OF_JOB, MetricRow.attempt == bindparam("attempt"))
+_NAME = func.unnest(bindparam("names", type_=ARRAY(Text))).column_valued("wanted")
+_LENGTHS = select(
+    _NAME,
+    select(func.max(MetricRow.number) + 1)
+    .where(_OF_JOB, MetricRow.name == _NAME)
+    .correlate_except(MetricRow)
+    .scalar_subquery(),
+)
+_APPEND = insert(MetricRow)
 _RANK = insert(LastValueRow).on_conflict_do_update(
     index_elements=["job_id", "name"], set_={"value": insert(LastValueRow).excluded.value}
 )
@@ -34,30 +46,46 @@ class Sample:
     time: datetime
 
 
+def topic(job_id: str) -> str:
+    return f"{job_id}/metrics"
+
+
 def record(backend: Backend, claim: Claim, samples: Sequence[Sample], progress: Progress | None) -> None:
-    # JSON has no NaN or infinity, so neither is stored.
-    values = [sample.value if math.isfinite(sample.value) else None for sample in samples]
-    attempt = {"job_id": claim.rank.job_id, "attempt": claim.rank.attempt}
-    rows: list[dict[str, Any]] = [
-        {**attempt, "seq": each.seq, "name": each.name, "step": each.step, "time": each.time, "value": value}
-        for each, value in zip(samples, values, strict=True)
-    ]
     with backend.transaction() as tx:
         job, _ = leases.hold(tx, claim)
-        if rows:
-            tx.connection().execute(_APPEND, rows)
-            last = {row["name"]: row["value"] for row in rows}
-            job.metrics = job.metrics | last
-            of_job = {"job_id": job.id, "job_seq": job.seq}
-            tx.connection().execute(_RANK, [{**of_job, "name": name, "value": last[name]} for name in last])
+        stored = tx.scalar(_LAST_SEQ, {"job_id": job.id, "attempt": job.attempt})
+        if new := [sample for sample in samples if stored is None or sample.seq > stored]:
+            _append(tx, job, new)
         if progress is not None:
             job.progress = asdict(progress)
 
 
+def _append(tx: Transaction, job: JobRow, samples: Sequence[Sample]) -> None:
+    curves: dict[str, list[thinning.Point]] = {sample.name: [] for sample in samples}
+    lengths = dict(tx.execute(_LENGTHS, {"job_id": job.id, "names": list(curves)}).all())
+    rows: list[dict[str, Any]] = []
+    for sample in samples:
+        curve = curves[sample.name]
+        # JSON has no NaN or infinity, so neither is stored.
+        value = sample.value if math.isfinite(sample.value) else None
+        number = (lengths[sample.name] or 0) + len(curve)
+        curve.append((value, number))
+        place = {"job_id": job.id, "attempt": job.attempt, "seq": sample.seq, "number": number}
+        rows.append({**place, "name": sample.name, "step": sample.step, "value": value, "time": sample.time})
+    tx.connection().execute(_APPEND, rows)
+    thinning.summarize(tx, job.id, curves)
+
+    last = {name: curve[-1][0] for name, curve in curves.items()}
+    job.metrics = job.metrics | last
+    of_job = {"job_id": job.id, "job_seq": job.seq}
+    tx.connection().execute(_RANK, [{**of_job, "name": name, "value": last[name]} for name in last])
+    tx.outbox.append(Changed(topic(job.id)))
+
+
 def list_(backend: Backend, caller: Caller, job_id: str, query: MetricQuery) -> Page[MetricPoint]:
     rows = select(MetricRow).where(MetricRow.job_id == job_id)
-    if query.name is not None:
-        rows = rows.where(MetricRow.name == query.name)
     with backend.transaction() as tx:
         access.readable(tx, caller, TrainingJobRow, job_id)
-        return pages.page(tx, rows, query, [MetricRow.attempt, MetricRow.seq], MetricPoint)
+        if query.name is None:
+            return pages.page(tx, rows, query, [MetricRow.attempt, MetricRow.seq], MetricPoint)
+        return pages.page(tx, rows.filter_by(name=query.name), query, [MetricRow.number], MetricPoint)

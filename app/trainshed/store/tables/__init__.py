@@ -7,7 +7,8 @@ from trainshed.store.tables.blobs import BlobRow, StoredContent
 from trainshed.store.tables.datafiles import DatafileRow
 from trainshed.store.tables.datasets import DatasetRow
 from trainshed.store.tables.jobs import IS_PLACEABLE, JobRow, TrainingJobRow, TransitionRow
-from trainshed.store.tables.outputs import ArtifactRow, LogChunkRow, MetricRow
+from trainshed.store.tables.metrics import MetricRow, MetricSpanRow
+from trainshed.store.tables.outputs import ArtifactRow, LogChunkRow
 from trainshed.store.tables.rankings import LastValueRow
 from trainshed.store.tables.solvers import SolverRow
 from trainshed.store.tables.users import IdempotencyRow, TokenRow, UserRow
@@ -26,6 +27,7 @@ __all__ = [
     "LastValueRow",
     "LogChunkRow",
     "MetricRow",
+    "MetricSpanRow",
     "Owned",
     "RankRow",
     "ReconcilerRow",

@@ -1,7 +1,5 @@
 """What jobs leave behind."""
 
-from datetime import datetime
-
 from sqlalchemy import (
     BigInteger,
     ForeignKey,
@@ -29,17 +27,6 @@ class LogChunkRow(PartOfJob, Base):
     start: Mapped[int] = mapped_column(BigInteger)
     data: Mapped[bytes | None]
     blob_key: Mapped[str | None] = mapped_column(ForeignKey("blobs.key"), index=True)
-
-
-class MetricRow(PartOfJob, Base):
-    __tablename__ = "metric_points"
-
-    attempt: Mapped[int] = mapped_column(primary_key=True)
-    seq: Mapped[int] = mapped_column(BigInteger, primary_key=True)
-    name: Mapped[str]
-    step: Mapped[int] = mapped_column(BigInteger)
-    value: Mapped[float | None]
-    time: Mapped[datetime]
 
 
 class ArtifactRow(PartOfJob, StoredContent, Base):
