@@ -358,6 +358,7 @@ def upgrade() -> None:
         sa.Column("attempt", sa.Integer(), nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
         sa.Column("step", sa.BigInteger(), nullable=False),
         sa.Column("value", sa.Double(), nullable=True),
         sa.Column("time", TIME, nullable=False),
@@ -365,6 +366,19 @@ def upgrade() -> None:
             ["job_id"], ["jobs.id"], name="metric_points_job_id_fkey", ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("job_id", "attempt", "seq", name="metric_points_pkey"),
+    )
+    op.create_index("metric_points_job_id_name_number_idx", "metric_points", ["job_id", "name", "number"])
+    op.create_table(
+        "metric_spans",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("width", sa.Integer(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("lowest", sa.ARRAY(sa.Double()), nullable=True),
+        sa.Column("highest", sa.ARRAY(sa.Double()), nullable=True),
+        sa.Column("first_null", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="metric_spans_job_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "name", "width", "start", name="metric_spans_pkey"),
     )
     op.create_table(
         "predictions",
