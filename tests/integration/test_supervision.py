@@ -108,7 +108,7 @@ ctypes.CDLL(None).pthread_exit(0)
 def test_nothing_outlives_a_worker_that_is_killed_as_the_program_starts(sandbox, tmp_path):
     worker = """
 import os, pathlib, pickle, signal, sys, time
-from trainshed_worker.sandbox import Command
+from trainshed_worker.command import Command
 sandbox, here = pickle.load(sys.stdin.buffer), pathlib.Path.cwd()
 for milliseconds in range(20):
     if os.fork() == 0:

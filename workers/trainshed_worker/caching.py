@@ -31,14 +31,23 @@ def use(context: RankContext, directory: Path, build: Callable[[Path], object]) 
 @contextmanager
 def adding_to(context: RankContext, directory: Path) -> Iterator[Path]:
     """For a directory that grows with use, as a user's package and download caches do."""
-    context.cleanup.callback(trim, context.backend.settings)
     with cache.in_use(directory, context.control.check):
         cache.ensure_built(directory, lambda _: None, context.control.check)
+        was_empty = _is_empty(directory)
         try:
             yield directory
         finally:
-            with suppress(OSError):  # a full disk; the next use measures it
-                cache.record_size(directory)
+            is_unused = was_empty and _is_empty(directory)
+            if not is_unused:
+                with suppress(OSError):  # a full disk; the next use measures it
+                    cache.record_size(directory)
+                context.cleanup.callback(trim, context.backend.settings)
+
+
+def _is_empty(directory: Path) -> bool:
+    with suppress(OSError):
+        return not any(directory.iterdir())
+    return False
 
 
 def trim(settings: Settings) -> None:

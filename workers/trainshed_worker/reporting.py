@@ -1,7 +1,6 @@
 """All that a rank reports while it runs: its phase, logs and metrics."""
 
 import time
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -27,7 +26,7 @@ class Reporter:
         self._backend, self._control, claim = backend, control, control.claim
         self.phase = "staging"
         self.checkpoint_warning: str | None = None
-        self._started: float | None = None
+        self.started: float | None = None
         self._announced: tuple[Status, float | None] = (Status(self.phase), None)
         self.metrics = MetricRecorder(backend, claim)
         self._log_limit = backend.settings.max_log_bytes
@@ -40,7 +39,7 @@ class Reporter:
             self.tees[stream] = Tee(self._spools[stream], show, self.metrics.read)
 
     def begin_step(self, phase: str) -> None:
-        self.phase, self._started = phase, self._started or time.monotonic()
+        self.phase, self.started = phase, self.started or time.monotonic()
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -56,23 +55,27 @@ class Reporter:
         return all(shipper.is_caught_up for shipper in self._shippers)
 
     def ship(self) -> None:
+        self._ship_status()
         self._ship_to_postgres()
         for shipper in self._shippers:
             shipper.gather_if_due()
 
     def ship_the_rest(self) -> None:
+        if self._control.obstacle:  # otherwise the rank's end is about to say it all
+            self._ship_status()
         while self._ship_to_postgres():
             pass
         for shipper in self._shippers:
             shipper.gather()
 
+    def _ship_status(self) -> None:
+        status, started = Status(self.phase, self._control.obstacle, self.warnings), self.started
+        if (status, started) != self._announced:
+            attempts.report(self._backend, self._control.claim, status, started)
+            self._announced = (status, started)
+
     def _ship_to_postgres(self) -> bool:
         """Comes first, so that it goes on while the blob store is down. Returns whether metrics remain."""
-        status, started = Status(self.phase, self._control.obstacle, self.warnings), self._started
-        if (status, started) != self._announced:
-            running_for = timedelta(seconds=time.monotonic() - started) if started else None
-            attempts.report(self._backend, self._control.claim, status, running_for)
-            self._announced = (status, started)
         for shipper in self._shippers:
             shipper.append()
         return self.metrics.ship()

@@ -73,6 +73,7 @@ class _Run:
         self._checkpoints = checkpoints.Checkpoints(context)
         self._grace_seconds = context.backend.settings.stop_grace_seconds
         self._checkpoint_is_whole = False
+        self._runtime: provision.Provided | None = None
         self._mask = Mask(context.assignment.secrets.values())
         self._leads = context.control.claim.rank.rank == 0
         """Only rank 0's metrics, checkpoint, result and model are kept."""
@@ -99,6 +100,7 @@ class _Run:
         self._warn_the_gang()
         with _blamed_on(self._ending):
             self._control.persist(self._reporter.ship_the_rest, grace_seconds=self._grace_seconds)
+        self._ending.started = self._reporter.started
         self._ending.log_complete = self._reporter.is_log_complete
         self._ending.warnings += self._reporter.warnings
 
@@ -115,9 +117,8 @@ class _Run:
 
     def _run(self, staged: Staged) -> None:
         context, reporter, plan = self._context, self._reporter, staged.plan
-        runtime = provision.provide(context, plan.runtime)
-        self._ending.runtime = runtime.versions()
-        commands = staging.commands(context, staged, runtime)
+        self._runtime = provision.provide(context, plan.runtime)
+        commands = staging.commands(context, staged, self._runtime)
         reporter.metrics.reader = plan.reader
         self._checkpoints.select = plan.select_checkpoint if self._leads else lambda names: ()
         masked = {stream: MaskedStream(self._mask, tee.write) for stream, tee in reporter.tees.items()}
@@ -166,6 +167,8 @@ class _Run:
         if self._leads and ending.outcome is Outcome.SUCCEEDED:
             model = collection.find_model(workspace, staged)
             ending.warnings += model.warnings
+            if model.files and self._runtime:
+                ending.runtime = self._runtime.versions()
             self._upload(Folder.MODEL, model.files)
 
     def _upload(self, folder: Folder, files: Mapping[str, JobFile]) -> None:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import psutil
 
 from trainshed.schemas.logs import Stream
+from trainshed_worker.command import Command
 from trainshed_worker.memory import MemoryWatch
-from trainshed_worker.sandbox import Command, Sandbox
+from trainshed_worker.sandbox import Sandbox
 
 _TICK_SECONDS = 0.1
 _READ_BYTES = 1024 * 1024

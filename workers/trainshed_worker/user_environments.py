@@ -15,8 +15,8 @@ from trainshed.schemas.logs import Stream
 from trainshed.trainers.command import first_local_requirement
 from trainshed.trainers.protocol import PythonRuntime
 from trainshed_worker import caching, disks, environment
+from trainshed_worker.command import Command
 from trainshed_worker.context import RankContext
-from trainshed_worker.sandbox import Command
 from trainshed_worker.supervision import StopPolicy, supervise
 
 MAX_REQUIREMENTS_BYTES = 8 * 1024 * 1024

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trainshed.domain.errors import JobFailure
 from trainshed_worker import disks
-from trainshed_worker.sandbox import Command
+from trainshed_worker.command import Command
 from trainshed_worker.supervision import Exit
 
 _KILLED = 128 + signal.SIGKILL

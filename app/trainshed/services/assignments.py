@@ -17,7 +17,7 @@ from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, DatasetRow, JobRow, SolverRow
 from trainshed.store.tables.datafiles import ImportRow
 from trainshed.store.tables.predictions import PredictionRow
-from trainshed.trainers.registry import SPEC
+from trainshed.trainers.registry import SPEC, TRAINERS
 
 Model = NamedBlob | Mapping[str, Blob]
 """An upload, which may be an archive, or the files of a job's model."""
@@ -57,16 +57,19 @@ class Assignment:
 def load(backend: Backend, claim: Claim) -> Assignment:
     with backend.transaction() as tx:
         job, _ = leases.hold(tx, claim)
+        solver = tx.get(SolverRow, job.solver_id) if job.solver_id else None
         resumes = job.attempt > 1 or job.retry_of is not None
         checkpoint = artifacts.contents(tx, job.id, Folder.CHECKPOINT) if resumes else {}
         work, variables = _work(backend, tx, job), secrets.for_job(backend, tx, job)
-        return Assignment(_realm(tx, job), job.nodes, Resources.of(job), work, checkpoint, variables)
+        return Assignment(_realm(tx, job, solver), job.nodes, Resources.of(job), work, checkpoint, variables)
 
 
-def _realm(tx: Transaction, job: JobRow) -> str:
-    trained = tx.get_one(JobRow, job.training_job_id) if isinstance(job, PredictionRow) else job
-    authors = [tx.get_one(SolverRow, trained.solver_id).user_id] if trained.solver_id else []
-    return "+".join(dict.fromkeys([job.user_id, trained.user_id, *authors]))
+def _realm(tx: Transaction, job: JobRow, solver: SolverRow | None) -> str:
+    authors = [solver.user_id] if solver else []
+    if isinstance(job, PredictionRow):
+        trained = tx.get_one(JobRow, job.training_job_id)
+        authors = [trained.user_id, tx.get_one(SolverRow, trained.solver_id).user_id]
+    return "+".join(dict.fromkeys([job.user_id, *authors]))
 
 
 def _work(backend: Backend, tx: Transaction, job: JobRow) -> Work:
@@ -84,7 +87,8 @@ def ingredients(tx: Transaction, job: JobRow) -> Ingredients:
     """Those of a training job."""
     spec = SPEC.validate_python(tx.get_one(SolverRow, job.solver_id).spec)
     dataset = tx.get_one(DatasetRow, job.dataset_id) if job.dataset_id else None
-    return solvers.Inputs(uses.used_by(tx, job, DatafileRow), dataset).ingredients(spec, job.params)
+    files = [tx.get_one(DatafileRow, id) for id in TRAINERS[spec.trainer].datafiles(spec).values()]
+    return solvers.Inputs(files, dataset).ingredients(spec, job.params)
 
 
 def _init(tx: Transaction, job: JobRow) -> Model | None:

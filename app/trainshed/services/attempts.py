@@ -1,5 +1,6 @@
 """How ranks end, and with the last of them the attempt."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
@@ -50,11 +51,12 @@ class Ending:
     result: JsonValue = None
     warnings: list[str] = field(default_factory=list)
     runtime: dict[str, Any] | None = None
+    started: float | None = None
+    """When its first step began, by the worker's monotonic clock."""
     files: dict[Folder, Mapping[str, Blob]] = field(default_factory=dict)
 
 
-def report(backend: Backend, claim: Claim, status: Status, running_for: timedelta | None) -> None:
-    """`running_for` dates the first step's start by the database's clock rather than the worker's."""
+def report(backend: Backend, claim: Claim, status: Status, started: float | None) -> None:
     with backend.transaction() as tx:
         job, rank = leases.hold(tx, claim)
         if rank.rank == 0:
@@ -63,8 +65,13 @@ def report(backend: Backend, claim: Claim, status: Status, running_for: timedelt
                 status.obstacle,
                 _all_storable(status.warnings),
             )
-        if running_for is not None and rank.started_at is None:
-            rank.started_at = NOW - running_for
+        _date_the_start(rank, started)
+
+
+def _date_the_start(rank: RankRow, started: float | None) -> None:
+    """By the database's clock, like all its other times."""
+    if started is not None and rank.started_at is None:
+        rank.started_at = NOW - timedelta(seconds=time.monotonic() - started)
 
 
 def report_trouble(backend: Backend, claim: Claim, since: timedelta) -> None:
@@ -84,6 +91,7 @@ def finish(backend: Backend, claim: Claim, ending: Ending) -> None:
                 artifacts.add(tx, job.id, f"{folder}rank-{rank.rank}/", files)
             else:
                 artifacts.replace(backend, tx, job.id, folder, files)
+        _date_the_start(rank, ending.started)
         rank.exit_code, rank.log_complete = ending.exit_code, ending.log_complete
         if rank.rank == 0:
             job.result, job.runtime = ending.result, ending.runtime

@@ -7,7 +7,7 @@ from collections import Counter
 from datetime import timedelta
 from http import HTTPStatus
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from trainshed.domain import addresses
 from trainshed.domain.errors import Conflict, Unavailable
@@ -25,6 +25,13 @@ MAX_SENDERS = 32
 MAX_SENDERS_A_USER = 4
 _PRESUMED_LOST_AFTER = timedelta(seconds=3 * ANSWER_SECONDS)
 _GONE = "receiver_gone"
+_NEXT_DUE = (
+    select(WebhookRow)
+    .where(WebhookRow.due_at <= NOW, WebhookRow.user_id.not_in(bindparam("busy_users")))
+    .order_by(WebhookRow.due_at)
+    .limit(1)
+    .with_for_update(skip_locked=True)
+)
 
 
 class Courier:
@@ -48,9 +55,8 @@ class Courier:
 
 def take_next(backend: Backend, busy_users: list[str]) -> WebhookRow | None:
     """It comes due again by itself, in case this process dies before it has recorded an outcome."""
-    due = select(WebhookRow).where(WebhookRow.due_at <= NOW, WebhookRow.user_id.not_in(busy_users))
     with backend.transaction() as tx:
-        row = tx.scalar(due.order_by(WebhookRow.due_at).limit(1).with_for_update(skip_locked=True))
+        row = tx.scalar(_NEXT_DUE, {"busy_users": busy_users})
         if row is not None:
             row.attempts, row.due_at = row.attempts + 1, NOW + _PRESUMED_LOST_AFTER
         return row

@@ -7,17 +7,14 @@ from functools import cache
 
 from sqlalchemy import (
     ARRAY,
-    Integer,
     Interval,
     Row,
     Text,
     any_,
     bindparam,
-    column,
     func,
     select,
     true,
-    values,
 )
 
 from trainshed.domain import placement
@@ -37,7 +34,7 @@ _DEMAND = [
     getattr(JobRow, name)
     for name in ("id", "nodes", "needs", "user_id", "priority", "seq", *Resources._fields)
 ]
-_slots = values(column("slots", Integer), name="classes", literal_binds=True).data([(0,), (1,)])
+_slots = func.generate_series(0, 1).table_valued("slots").render_derived("classes")
 _line = (
     select(*_DEMAND, JobRow.reason_code, JobRow.reason_message)
     .where(IS_PLACEABLE, JobRow.user_id == UserRow.id, JobRow.service_slots == _slots.c.slots)

@@ -105,7 +105,7 @@ def running_chores(backend: Backend) -> Iterator[None]:
     stop = threading.Event()
     periods: dict[Callable[[Backend], None], float] = {
         reconcile: min(1, backend.settings.heartbeat_seconds),
-        deliveries.Courier().send_due_webhooks: 0.5,
+        deliveries.Courier().send_due_webhooks: 1,
         tidy: min(30, backend.settings.blob_grace_seconds),
     }
     threads = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, PageQuery
@@ -13,6 +13,8 @@ from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow, RankRow, SolverRow, TrainingJobRow, TransitionRow
+
+_SOLVERS = select(SolverRow).where(SolverRow.id.in_(bindparam("ids")))
 
 
 def get(backend: Backend, caller: Caller, id: str) -> TrainingJob:
@@ -67,7 +69,7 @@ def history(backend: Backend, caller: Caller, id: str, query: PageQuery) -> Page
 def documents(tx: Transaction, rows: Sequence[TrainingJobRow]) -> list[TrainingJob]:
     inline: dict[str | None, InlineSolver] = {}
     if solver_ids := {row.solver_id for row in rows if row.owns_solver}:
-        for solver in tx.scalars(select(SolverRow).where(SolverRow.id.in_(solver_ids))):
+        for solver in tx.connection().execute(_SOLVERS, {"ids": list(solver_ids)}):
             inline[solver.id] = InlineSolver.model_validate(solver, from_attributes=True)
     labels: dict[str | None, list[str]] = {}
     if dataset_ids := {row.dataset_id for row in rows if row.dataset_id}:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from ipaddress import ip_address
 
 from pydantic_core import to_json
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, select, update
 
 from trainshed.domain import addresses
 from trainshed.domain.errors import InvalidInput
@@ -18,6 +18,13 @@ from trainshed.services.outbound import AddressRefused
 from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, Owned
 from trainshed.store.tables.webhooks import WebhookRow
+
+_ANNOUNCE = (
+    update(WebhookRow)
+    .where(WebhookRow.subject_id == bindparam("id"), WebhookRow.state == DeliveryState.WAITING)
+    .values(state=DeliveryState.SENDING, body=bindparam("news"), due_at=NOW)
+)
+_OF_SUBJECTS = select(WebhookRow).where(WebhookRow.subject_id.in_(bindparam("ids")))
 
 
 def check(backend: Backend, request: WebhookRequest | None) -> None:
@@ -53,15 +60,11 @@ def unsealed(backend: Backend, row: WebhookRow) -> WebhookRequest:
 def announce(tx: Transaction, subject_id: str, event: str, data: Mapping[str, object]) -> None:
     """Call this in the transaction that ends the subject, so that no crash can come between the two."""
     body = to_json({"type": event, "timestamp": datetime.now(UTC), "data": data}, inf_nan_mode="null")
-    waiting = (WebhookRow.subject_id == subject_id) & (WebhookRow.state == DeliveryState.WAITING)
-    due = (
-        update(WebhookRow).where(waiting).values(state=DeliveryState.SENDING, body=body.decode(), due_at=NOW)
-    )
-    tx.connection().execute(due)
+    tx.connection().execute(_ANNOUNCE, {"id": subject_id, "news": body.decode()})
 
 
 def documents(tx: Transaction, subject_ids: Collection[str]) -> dict[str, Webhook]:
-    rows = tx.scalars(select(WebhookRow).where(WebhookRow.subject_id.in_(subject_ids)))
+    rows = tx.scalars(_OF_SUBJECTS, {"ids": list(subject_ids)})
     return {row.subject_id: Webhook.from_row(row) for row in rows}
 
 

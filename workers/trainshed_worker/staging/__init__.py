@@ -4,9 +4,9 @@ from trainshed.services.assignments import Predicting, Training
 from trainshed.services.datasets import Preparation
 from trainshed.services.imports import Import
 from trainshed_worker import environment
+from trainshed_worker.command import Command
 from trainshed_worker.context import RankContext
 from trainshed_worker.provision import Provided
-from trainshed_worker.sandbox import Command
 from trainshed_worker.staging import imports, prediction, preparation, training
 from trainshed_worker.staging.staged import Staged
 
