@@ -3,10 +3,19 @@
 import os
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 import platformdirs
-from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    IPvAnyNetwork,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from trainshed.domain.errors import TrainshedError
@@ -32,6 +41,7 @@ _MACHINE_VARIABLES = (
 )
 
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+_AnyCase = BeforeValidator(str.lower)
 
 
 class _FromEnvironment(BaseSettings):
@@ -58,6 +68,11 @@ class Settings(_FromEnvironment):
     max_archive_entries: int = Field(default=5_000_000, gt=0)
     max_image_pixels: int = Field(default=100_000_000, gt=0)
     blob_grace_seconds: float = Field(default=3600, gt=0)
+    retention_days: float | None = Field(default=None, gt=0, le=36_500)
+    rate_limit_per_second: float = Field(default=1000, ge=0, allow_inf_nan=False)
+
+    log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _AnyCase] = "info"
 
     data_roots: Annotated[tuple[str, ...], NoDecode] = ()
     allowed_networks: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
@@ -100,6 +115,12 @@ class Settings(_FromEnvironment):
         for root in roots:
             parse_location(root)
         return roots
+
+    @model_validator(mode="after")
+    def _keep_json_logs_pure(self) -> Self:
+        if self.log_format == "json" and "console_logs" not in self.model_fields_set:
+            self.console_logs = False
+        return self
 
     @property
     def heartbeat_seconds(self) -> float:

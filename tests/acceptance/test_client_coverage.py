@@ -133,6 +133,7 @@ def use_secrets_and_tokens(client):
 def administer(admin):
     user = admin.users.create({"username": secrets.token_hex(6)})
     assert admin.users.edit(user.id, {"disabled": True}) == admin.users.get(user.id)
+    assert admin.users.storage(user.id).total_bytes == 0
     admin.users.delete(user.id)
     assert user.id not in ids(admin.users.list())
     [worker, *_] = admin.workers.list()

@@ -15,6 +15,7 @@ from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
 from trainshed.services.jobs import Versions
+from trainshed.structured_logs import add_to_context
 
 MAX_WAIT_SECONDS = 300
 
@@ -46,9 +47,12 @@ TheBackend = Annotated[Backend, Depends(_backend)]
 TheWakeups = Annotated[Wakeups, Depends(_wakeups)]
 
 
-async def _token(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
+async def _token(
+    request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+) -> str:
     if credentials is None:
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.")
+    request.app.state.rate_limiter.admit(credentials.credentials)
     return credentials.credentials
 
 
@@ -56,7 +60,9 @@ TheToken = Annotated[str, Depends(_token)]
 
 
 def _caller(backend: TheBackend, token: TheToken) -> Caller:
-    return tokens.authenticate(backend, token)
+    caller = tokens.authenticate(backend, token)
+    add_to_context(user_id=caller.user_id)
+    return caller
 
 
 TheCaller = Annotated[Caller, Depends(_caller)]

@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from trainshed.api.rate_limits import RateLimited
 from trainshed.domain.errors import FieldError, InvalidInput, Refusal
 from trainshed.schemas.common import Problem
 from trainshed.schemas.validation import as_written, cause_of
@@ -50,8 +51,14 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def refused(request: Request, error: Refusal) -> Response:
         if error.status >= 500:
-            log.warning("%s %s: %s (%s)", request.method, request.url.path, error, error.__cause__)
+            log.warning("%s (%s)", error, error.__cause__ or error.code)
         return problem(error.status, error.code, error.message, error.errors)
+
+    @app.exception_handler(RateLimited)
+    async def slowed(request: Request, error: RateLimited) -> Response:
+        return problem(
+            error.status, error.code, error.message, headers={"Retry-After": str(error.retry_after)}
+        )
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -71,4 +78,8 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def broken(request: Request, error: Exception) -> Response:
-        return problem(500, "internal_error", "This is a fault in Trainshed. The API's log has the details.")
+        return problem(
+            500,
+            "internal_error",
+            "This is a fault in Trainshed. Look up its X-Request-Id in the API's log.",
+        )

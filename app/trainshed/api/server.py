@@ -6,8 +6,11 @@ import uvicorn
 from fastapi import FastAPI
 
 from trainshed.api.app import create_app
+from trainshed.api.rate_limits import RateLimiter
+from trainshed.api.request_log import RequestLog
 from trainshed.services import reconcile, tokens
 from trainshed.services.backend import connected
+from trainshed.services.health import Readiness
 from trainshed.settings import Settings
 
 SHUTDOWN_SECONDS = 3
@@ -18,7 +21,12 @@ class _Server(uvicorn.Server):
     def __init__(self, app: FastAPI, host: str, port: int) -> None:
         super().__init__(
             uvicorn.Config(
-                app, host, port, log_config=None, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+                RequestLog(app),  # around the whole application, so that it sees a 500 too
+                host,
+                port,
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=SHUTDOWN_SECONDS,
             )
         )
         self._wakeups = app.state.wakeups
@@ -31,5 +39,8 @@ class _Server(uvicorn.Server):
 def serve(settings: Settings, host: str, port: int) -> None:
     with connected(settings) as backend:
         tokens.install_admin(backend)
+        app = create_app(backend)
+        app.state.readiness = Readiness(backend)
+        app.state.rate_limiter = RateLimiter(settings.rate_limit_per_second)
         with reconcile.running_chores(backend):
-            _Server(create_app(backend), host, port).run()
+            _Server(app, host, port).run()

@@ -1,11 +1,8 @@
 """`trainshed api`, `worker` and `migrate`: the parts of a cluster."""
 
-import logging
 from typing import Annotated
 
 import typer
-
-LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
 
 def api(
@@ -13,11 +10,15 @@ def api(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
 ) -> None:
     """Serve the API, on the Postgres, Redis and blob store that the settings name."""
+    from trainshed import structured_logs
     from trainshed.api.server import serve
     from trainshed.settings import Settings, load
+    from trainshed_worker.console import Console, ConsoleHandler
 
-    _log_to(logging.StreamHandler())
-    serve(load(Settings), host, port)
+    settings = load(Settings)
+    with Console() as console:  # a reader that stalls must not stall every request
+        structured_logs.configure(settings, ConsoleHandler(console))
+        serve(settings, host, port)
 
 
 def worker(
@@ -26,13 +27,14 @@ def worker(
     ] = None,
 ) -> None:
     """Run jobs. On SIGTERM or Ctrl-C it stops them and hands them back; a second signal ends it at once."""
+    from trainshed import structured_logs
     from trainshed.settings import Settings, load
     from trainshed_worker.console import Console, ConsoleHandler
     from trainshed_worker.main import work
 
     settings = load(Settings)
     with Console() as console:
-        _log_to(ConsoleHandler(console))
+        structured_logs.configure(settings, ConsoleHandler(console))
         work(settings, cpus, console)
 
 
@@ -45,9 +47,3 @@ def migrate() -> None:
     settings = load(Settings)
     schema.migrate(Database(settings.required("database_url"), settings.lease_seconds))
     typer.echo("The database is up to date.")
-
-
-def _log_to(handler: logging.Handler) -> None:
-    logging.basicConfig(format=LOG_FORMAT, handlers=[handler])
-    for package in ("trainshed", "trainshed_worker"):
-        logging.getLogger(package).setLevel(logging.INFO)

@@ -14,7 +14,7 @@ from trainshed.client.connection import Client
 from trainshed.client.documents.common import Progress, Reason, Webhook
 from trainshed.client.documents.data import Datafile, Dataset
 from trainshed.client.documents.sweeps import BestTrial, Sweep, Trial
-from trainshed.client.documents.team import Capacity, NewToken, NewUser, Secret, Token, User, Worker
+from trainshed.client.documents.team import Capacity, NewToken, NewUser, Secret, Storage, Token, User, Worker
 from trainshed.client.documents.training import (
     Artifact,
     DryRun,
@@ -53,6 +53,7 @@ __all__ = [
     "Reason",
     "Secret",
     "Solver",
+    "Storage",
     "Sweep",
     "Token",
     "TrainingJob",

@@ -4,16 +4,18 @@ from typing import Annotated
 from pydantic import Field
 
 from trainshed.domain.fields import Strict
-from trainshed.schemas.common import Identified, NotNull
+from trainshed.schemas.common import Document, Identified, NotNull
 
 
 class UserLimits(Strict):
-    """The most that a user's running jobs may hold together. Null is no limit."""
+    """The most that a user's running jobs may hold together, and the user may store. Null is no limit."""
 
     running_jobs: int | None = Field(default=None, ge=0, le=1_000_000)
     cpus: float | None = Field(default=None, ge=0, le=1_000_000)
     memory_mb: int | None = Field(default=None, ge=0, lt=2**31)
     gpus: int | None = Field(default=None, ge=0, le=1_000_000)
+    storage_bytes: int | None = Field(default=None, ge=0, le=2**53)
+    """Once it is reached, uploads and new work are refused. Work that was accepted goes on."""
 
 
 class UserRequest(Strict):
@@ -43,3 +45,18 @@ class User(Identified):
 class NewUser(User):
     token: str | None = None
     """Shown once. It is null when an Idempotency-Key repeats the request."""
+
+
+class Storage(Document):
+    """What a user keeps in the blob store."""
+
+    user_id: str
+    total_bytes: int
+    limit_bytes: int | None
+    """The user's `limits.storage_bytes`."""
+    datafiles_bytes: int
+    """Uploads and imports."""
+    datasets_bytes: int
+    artifacts_bytes: int
+    """Models, checkpoints, outputs and predictions' results."""
+    logs_bytes: int

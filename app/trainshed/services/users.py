@@ -8,8 +8,8 @@ from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.ids import new_id
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.tokens import TokenRequest
-from trainshed.schemas.users import NewUser, User, UserPatch, UserRequest
-from trainshed.services import pages, scheduling, tokens
+from trainshed.schemas.users import NewUser, Storage, User, UserLimits, UserPatch, UserRequest
+from trainshed.services import pages, scheduling, storage, tokens
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
@@ -34,6 +34,13 @@ def create(backend: Backend, once: Once, request: UserRequest) -> NewUser:
 def get(backend: Backend, caller: Caller, id: str) -> User:
     with backend.transaction() as tx:
         return User.model_validate(_find(tx, caller, id))
+
+
+def get_storage(backend: Backend, caller: Caller, id: str) -> Storage:
+    with backend.transaction() as tx:
+        limits, used = UserLimits.model_validate(_find(tx, caller, id).limits), storage.used(tx, id)
+    parts = {f"{part}_bytes": size for part, size in used.items()}
+    return Storage(user_id=id, total_bytes=sum(used.values()), limit_bytes=limits.storage_bytes, **parts)
 
 
 def list_(backend: Backend, caller: Caller, query: PageQuery) -> Page[User]:

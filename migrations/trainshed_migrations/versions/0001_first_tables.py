@@ -233,6 +233,18 @@ def upgrade() -> None:
     )
     op.create_index("solvers_user_id_seq_idx", "solvers", ["user_id", "seq"])
     op.create_table(
+        "storage_changes",
+        sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("part", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name="storage_changes_user_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name="storage_changes_pkey"),
+    )
+    op.create_index("storage_changes_user_id_idx", "storage_changes", ["user_id"])
+    op.create_table(
         "sweeps",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("seq", sa.BigInteger(), sa.Identity(), nullable=False),

@@ -1,8 +1,10 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse
 
-from trainshed.api.dependencies import TheBackend
+from trainshed.api import prometheus
+from trainshed.api.dependencies import TheBackend, TheCaller
 from trainshed.schemas.common import Health
-from trainshed.services import health
+from trainshed.services import load
 
 router = APIRouter(tags=["health"])
 
@@ -14,7 +16,15 @@ async def check_alive() -> Health:
 
 
 @router.get("/readyz")
-def check_ready(backend: TheBackend) -> Health:
-    """503 names whichever of Postgres, Redis and the blob store is down. It needs no token."""
-    health.require_ready(backend)
+async def check_ready(request: Request) -> Health:
+    """503 lists in `errors` whichever of `postgres`, `redis` and `blob_store` is down. It needs no token."""
+    await request.app.state.readiness.require()
     return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def get_service_metrics(backend: TheBackend, caller: TheCaller) -> PlainTextResponse:
+    """For admins: the queue, unmet demand, workers, storage and requests, in Prometheus's text format."""
+    return PlainTextResponse(
+        prometheus.exposition(load.measure(backend, caller)), media_type=prometheus.MEDIA_TYPE
+    )

@@ -5,7 +5,7 @@ from fastapi import Query, Request, Response
 from trainshed.api.dependencies import CreateOnce, PathText, TheBackend, TheCaller, created
 from trainshed.api.routing import resource_router
 from trainshed.schemas.common import Page, PageQuery
-from trainshed.schemas.users import NewUser, User, UserPatch, UserRequest
+from trainshed.schemas.users import NewUser, Storage, User, UserPatch, UserRequest
 from trainshed.services import users
 
 router = resource_router("users")
@@ -27,12 +27,20 @@ def list_users(backend: TheBackend, caller: TheCaller, query: Annotated[PageQuer
 
 @router.get("/me")
 def get_current_user(backend: TheBackend, caller: TheCaller) -> User:
+    """The user whose token this is."""
     return users.get(backend, caller, caller.user_id)
 
 
 @router.get("/{id}")
 def get_user(backend: TheBackend, caller: TheCaller, id: PathText) -> User:
+    """For that user, and for admins."""
     return users.get(backend, caller, id)
+
+
+@router.get("/{id}/storage")
+def get_user_storage(backend: TheBackend, caller: TheCaller, id: PathText) -> Storage:
+    """For that user, and for admins. The id `me` stands for the caller's own."""
+    return users.get_storage(backend, caller, caller.user_id if id == "me" else id)
 
 
 @router.patch("/{id}")

@@ -21,6 +21,16 @@ class NewUser(User):
     token: str | None = Field(repr=False)
 
 
+class Storage(Answer):
+    user_id: str
+    total_bytes: int
+    limit_bytes: int | None
+    datafiles_bytes: int
+    datasets_bytes: int
+    artifacts_bytes: int
+    logs_bytes: int
+
+
 class Token(Answer):
     id: str
     user_id: str

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from trainshed.client.documents.team import NewToken, NewUser, Secret, Token, User, Worker
+from trainshed.client.documents.team import NewToken, NewUser, Secret, Storage, Token, User, Worker
 from trainshed.client.resources.base import Body, Deletable, Listed
 from trainshed.client.transport import Document
 
@@ -26,6 +26,9 @@ class Users(_TokenIssuing[User]):
 
     def me(self) -> User:
         return self.get("me")
+
+    def storage(self, id: str = "me", /) -> Storage:
+        return self._transport.get(Storage, self._route(id, "storage"))
 
     def edit(self, id: str, changes: Body, /) -> User:
         """For admins. Fields that `changes` leaves out stay as they are."""
