@@ -13,9 +13,9 @@ from trainshed.services.idempotency import Once
 
 def test_a_predict_command_may_go_unsandboxed_only_if_admins_both_trained_and_asked(rig):
     backend, member = rig.backend, rig.new_user()
-    upload = DatafileUpload(backend)
+    upload = DatafileUpload(backend, Once(ADMIN, None))
     upload.write(b"1")
-    datafile = upload.finish(Once(ADMIN, None), UploadQuery(visibility="team"))
+    datafile = upload.finish(UploadQuery(visibility="team"))
 
     def needs(trainer, asker):
         training = JobRequest(solver=command("true", predict_command=["true"]), nodes=2, visibility="team")

@@ -25,9 +25,9 @@ def write(backend, claim, content):
 
 
 def test_a_deleted_datafile_s_blob_goes_only_after_the_grace_period(rig, backend):
-    upload = datafiles.DatafileUpload(backend)
+    upload = datafiles.DatafileUpload(backend, Once(ADMIN, None))
     upload.write(b"data")
-    id = upload.finish(Once(ADMIN, None), UploadQuery()).id
+    id = upload.finish(UploadQuery()).id
     sweep_after_the_grace_period(rig)
     datafiles.delete(backend, ADMIN, id)
     blobs.sweep(backend)

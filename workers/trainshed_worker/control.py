@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from datetime import timedelta
 from typing import TypeVar
 
@@ -93,7 +94,9 @@ class Repeater:
     def __init__(self, control: Control, chore: Callable[[], None], period: float) -> None:
         self._control, self._chore, self._period = control, chore, period
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._repeat, name=control.claim.rank.job_id, daemon=True)
+        self._thread = threading.Thread(
+            target=copy_context().run, args=(self._repeat,), name=control.claim.rank.job_id, daemon=True
+        )
 
     def __enter__(self) -> None:
         self._thread.start()

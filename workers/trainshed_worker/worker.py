@@ -9,6 +9,7 @@ from trainshed.domain.ids import RankId
 from trainshed.domain.states import WorkerState
 from trainshed.services import attempts, leases, workers
 from trainshed.services.leases import Claim
+from trainshed.structured_logs import log_context
 from trainshed_worker.control import Control
 from trainshed_worker.host import Host
 from trainshed_worker.runner import run_rank
@@ -31,7 +32,8 @@ class Worker:
                 return
             self._ranks.add(control)
         try:
-            run_rank(self._host, control)
+            with log_context(worker_id=self._profile.id, job_id=rank.job_id, attempt=rank.attempt):
+                run_rank(self._host, control)
         finally:
             # Should the runner itself have failed, its lease is no longer renewed, and the job runs again.
             with self._lock:

@@ -20,14 +20,15 @@ _MAX_FORM_HEADER_BYTES = 16 * 1024
 
 
 async def receive(backend: Backend, once: Once, query: UploadQuery, request: Request) -> Datafile:
-    datafiles.check_size(backend, int(request.headers.get("content-length", 0)))
     kind, options = parse_options_header(request.headers.get("content-type"))
     form = (
         _OneFileForm(options[b"boundary"])
         if kind == b"multipart/form-data" and b"boundary" in options
         else None
     )
-    upload = await run_in_threadpool(datafiles.DatafileUpload, backend)
+    announced = int(request.headers.get("content-length", 0))
+    least_size = max(0, announced - _MAX_FORM_HEADER_BYTES) if form else announced
+    upload = await run_in_threadpool(datafiles.DatafileUpload, backend, once, least_size)
     try:
         batch = bytearray()
         async for piece in form.content(request.stream()) if form else request.stream():
@@ -38,7 +39,7 @@ async def receive(backend: Backend, once: Once, query: UploadQuery, request: Req
         await run_in_threadpool(upload.write, bytes(batch))
         if form and query.name is None:
             query = form.named(query)
-        return await run_in_threadpool(upload.finish, once, query)
+        return await run_in_threadpool(upload.finish, query)
     except Exception:
         await run_in_threadpool(upload.abort)
         raise

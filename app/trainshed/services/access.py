@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, Select, or_, select, true
+from sqlalchemy import ColumnElement, Row, Select, or_, select, true
 
 from trainshed.domain.errors import Forbidden, NotFound
 from trainshed.schemas.common import ResourceQuery, Visibility
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
-from trainshed.store.tables import Owned
+from trainshed.store.tables import Owned, UserRow
 
 RowT = TypeVar("RowT", bound=Owned)
 
@@ -18,6 +18,11 @@ RowT = TypeVar("RowT", bound=Owned)
 class Caller:
     user_id: str
     admin: bool
+    storage_quota: int | None = None
+
+    @classmethod
+    def of(cls, user: UserRow | Row[*tuple[object, ...]]) -> "Caller":
+        return cls(user.id, user.admin, user.limits.get("storage_bytes"))
 
     def require_admin(self) -> None:
         if not self.admin:

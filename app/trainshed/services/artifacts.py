@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, delete, exists, insert,
 from trainshed.domain.errors import Conflict, NotFound
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.jobs import Artifact
-from trainshed.services import access, blobs, leases, pages
+from trainshed.services import access, blobs, leases, pages, storage
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob, NamedBlob
@@ -41,8 +41,10 @@ class ModelFolder:
 def replace(
     backend: Backend, tx: Transaction, job_id: str, folder: Folder, files: Mapping[str, Blob]
 ) -> None:
-    dropped = delete(ArtifactRow).where(_in(job_id, folder)).returning(ArtifactRow.blob_key)
-    blobs.release(backend, tx, tx.connection().scalars(dropped).all())
+    old = delete(ArtifactRow).where(_in(job_id, folder)).returning(ArtifactRow.blob_key, ArtifactRow.size)
+    dropped = tx.connection().execute(old).all()
+    blobs.release(backend, tx, [key for key, _ in dropped])
+    storage.record_artifacts(tx, job_id, -sum(size for _, size in dropped))
     add(tx, job_id, folder, files)
 
 
@@ -51,6 +53,7 @@ def add(tx: Transaction, job_id: str, folder: str, files: Mapping[str, Blob]) ->
         blobs.adopt(tx, [blob.key for blob in files.values()])
         rows = [{"job_id": job_id, "path": folder + path, **blob.columns} for path, blob in files.items()]
         tx.execute(insert(ArtifactRow), rows)
+        storage.record_artifacts(tx, job_id, sum(blob.size for blob in files.values()))
 
 
 def save_checkpoint(backend: Backend, claim: Claim, files: Mapping[str, Blob]) -> None:

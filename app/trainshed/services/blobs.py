@@ -26,7 +26,7 @@ from sqlalchemy import (
 from trainshed.domain.errors import Unavailable
 from trainshed.domain.ids import RankId
 from trainshed.services.backend import Backend
-from trainshed.store.database import Transaction
+from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import (
     IS_LIVE,
     NOW,
@@ -154,7 +154,8 @@ def sweep(backend: Backend) -> bool:
     )
     with backend.transaction() as tx:
         keys = tx.scalars(due.with_for_update(skip_locked=True)).all()
-        if not keys:
+        # A backup that is under way may still need what has been released since its snapshot.
+        if not keys or not tx.try_shared_lock(Lock.BACKUP):
             return False
         # A doomed blob comes due again too, in case this process dies before it is gone.
         verdicts = (

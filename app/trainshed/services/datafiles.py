@@ -9,7 +9,7 @@ from trainshed.domain.ids import new_id
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness
 from trainshed.schemas.datafiles import Datafile, DatafileQuery, UploadQuery
-from trainshed.services import access, blobs, jobs, pages, uses
+from trainshed.services import access, blobs, jobs, pages, storage, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob
@@ -28,42 +28,48 @@ class _UploadedContent(UploadQuery):
     sha256: str
 
 
-def check_size(backend: Backend, size: int) -> None:
-    if size > (limit := backend.settings.max_upload_bytes):
-        raise TooLarge(f"A datafile holds at most {limit} bytes (TRAINSHED_MAX_UPLOAD_BYTES). Split it up.")
-
-
 class DatafileUpload:
     """Takes a datafile's bytes piece by piece. No datafile exists until `finish` returns."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, once: Once, announced_size: int = 0) -> None:
+        self._backend, self._once = backend, once
+        self._needs_room = once.caller.storage_quota is not None and not once.is_repeat(backend)
+        self._check_size(announced_size)
         self._upload = blobs.Upload(backend, "datafiles")
         self._renewed_at = time.monotonic()
 
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._backend.settings.max_upload_bytes):
+            raise TooLarge(
+                f"A datafile holds at most {limit} bytes (TRAINSHED_MAX_UPLOAD_BYTES). Split it up."
+            )
+        if self._needs_room:
+            storage.require_room(self._backend, self._once.caller, size)
+
     def write(self, data: bytes) -> None:
-        check_size(self._backend, self._upload.size + len(data))
+        self._check_size(self._upload.size + len(data))
         self._upload.write(data)
         if time.monotonic() - self._renewed_at > self._backend.settings.blob_grace_seconds / 4:
             with self._backend.transaction() as tx:
                 blobs.release(self._backend, tx, [self._upload.key])  # pushes the sweeper's visit back
             self._renewed_at = time.monotonic()
 
-    def finish(self, once: Once, query: UploadQuery) -> Datafile:
+    def finish(self, query: UploadQuery) -> Datafile:
         if not self._upload.size:
             raise InvalidInput("body", "is empty; send the file's bytes, as with `curl --data-binary @FILE`")
         blob = self._upload.commit()
 
         def insert_rows(tx: Transaction) -> Datafile:
+            storage.take_room(tx, self._once.caller, blob.size)
             blobs.adopt(tx, [blob.key])
-            owner = access.ownership(self._backend, once.caller, query.visibility)
+            owner = access.ownership(self._backend, self._once.caller, query.visibility)
             row = DatafileRow(id=new_id("df"), name=query.name, **owner, **blob.columns)
             tx.add(row)
             tx.flush()
             return document(row, None)
 
         content = _UploadedContent(name=query.name, visibility=query.visibility, sha256=blob.sha256)
-        return once.create(self._backend, content, Datafile, insert_rows)
+        return self._once.create(self._backend, content, Datafile, insert_rows)
 
     def abort(self) -> None:
         self._upload.abort()
@@ -107,6 +113,8 @@ def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -
             raise StaleVersion(f"The datafile is at version {_UPLOAD_VERSION}. Read it again.")
         uses.lock_unused(tx, row)
         uses.remove(tx, row)
+        if job is None:  # an import's bytes were counted as its job's
+            storage.record(tx, row.user_id, storage.Part.DATAFILES, -(row.size or 0))
         blobs.release(backend, tx, [row.blob_key] if row.blob_key else [])
 
 

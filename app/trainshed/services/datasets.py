@@ -19,7 +19,17 @@ from trainshed.domain.splitting import splits_after_carving
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
-from trainshed.services import access, artifacts, data_roots, jobs, pages, scheduling, transitions, uses
+from trainshed.services import (
+    access,
+    artifacts,
+    data_roots,
+    jobs,
+    pages,
+    scheduling,
+    storage,
+    transitions,
+    uses,
+)
 from trainshed.services.access import Caller
 from trainshed.services.artifacts import Folder
 from trainshed.services.backend import Backend
@@ -79,7 +89,9 @@ def create(backend: Backend, once: Once, request: DatasetRequest) -> Dataset:
         uses.record(tx, row, datafiles)
         return _document(row)
 
-    dataset = once.create(backend, request, Dataset, insert_rows)
+    dataset = once.create(
+        backend, request, Dataset, insert_rows, lambda: storage.require_room(backend, once.caller)
+    )
     scheduling.place_waiting_jobs(backend)
     return dataset
 

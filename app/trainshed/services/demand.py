@@ -82,12 +82,12 @@ def decide(backend: Backend, tx: Transaction, waiting: Sequence[Job]) -> Decisio
         busy[rank.worker_id] = busy[rank.worker_id].plus(job.per_rank)
     users = tx.connection().execute(_LIMITS, {"ids": list({job.user_id for job in waiting})})
     allowances = {
-        id: _allowance(disabled, UserLimits.model_validate(limits)) for id, disabled, limits in users
+        id: allowance(disabled, UserLimits.model_validate(limits)) for id, disabled, limits in users
     }
     return placement.place(waiting, _offers(backend, tx, busy), list(running.values()), allowances)
 
 
-def _allowance(disabled: bool, limits: UserLimits) -> Allowance:
+def allowance(disabled: bool, limits: UserLimits) -> Allowance:
     millicpus = None if limits.cpus is None else round(limits.cpus * 1000)
     return Allowance(0 if disabled else limits.running_jobs, millicpus, limits.memory_mb, limits.gpus)
 

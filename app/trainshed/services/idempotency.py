@@ -66,6 +66,13 @@ class Once:
             return created
         return document.model_validate_json(first)
 
+    def is_repeat(self, backend: Backend) -> bool:
+        """Whether its key has been used, in which case it will create nothing."""
+        if self.key is None:
+            return False
+        with backend.transaction() as tx:
+            return tx.get(IdempotencyRow, (self.caller.user_id, self.key)) is not None
+
     def _hold_user(self, tx: Transaction) -> None:
         if tx.connection().scalar(_HOLD_USER, {"id": self.caller.user_id}) is None:
             raise Unauthenticated("This token's user has been deleted.")

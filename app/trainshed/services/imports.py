@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from trainshed.domain import addresses
 from trainshed.domain.ids import new_id
 from trainshed.schemas.datafiles import Datafile, FileName, ImportRequest
-from trainshed.services import access, datafiles, scheduling, transitions, vault
+from trainshed.services import access, datafiles, scheduling, storage, transitions, vault
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
 from trainshed.store.database import Transaction
@@ -44,7 +44,9 @@ def create(backend: Backend, once: Once, request: ImportRequest) -> Datafile:
         transitions.enqueue(tx, job)
         return datafiles.document(row, job)
 
-    datafile = once.create(backend, request, Datafile, insert_rows)
+    datafile = once.create(
+        backend, request, Datafile, insert_rows, lambda: storage.require_room(backend, once.caller)
+    )
     scheduling.place_waiting_jobs(backend)
     return datafile
 

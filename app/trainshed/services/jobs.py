@@ -6,7 +6,7 @@ from sqlalchemy import select, union
 
 from trainshed.domain.errors import Conflict, StaleVersion
 from trainshed.domain.states import CANCELLED, PAUSED, Intent, JobKind, JobState, Reason
-from trainshed.services import access, attempts, blobs, scheduling, transitions, uses, webhooks
+from trainshed.services import access, attempts, blobs, scheduling, storage, transitions, uses, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.broker import Changed
@@ -114,6 +114,7 @@ def remove(backend: Backend, tx: Transaction, job: JobRow, versions: Versions) -
         *(select(table.blob_key).where(table.job_id == job.id) for table in (ArtifactRow, LogChunkRow))
     )
     blobs.release(backend, tx, [key for key in tx.scalars(keys) if key is not None])
+    storage.record_removal(tx, job)
     webhooks.forget(tx, job.id)
     uses.remove(tx, job)
     tx.outbox.append(Changed(job.id))

@@ -14,7 +14,7 @@ from trainshed.domain.errors import NotFound
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import JobKind, JobState, RankState
 from trainshed.schemas.logs import LogQuery, LogState, Stream
-from trainshed.services import access, blobs, leases
+from trainshed.services import access, blobs, leases, storage
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob
@@ -64,16 +64,20 @@ def gather(
     """
     log = Log(claim.rank, stream)
     with backend.transaction() as tx:
-        leases.hold(tx, claim)
+        job, _ = leases.hold(tx, claim)
         covered = LogChunkRow.stop.between(start + 1, start + blob.size) & LogChunkRow.blob_key.is_(None)
         tx.connection().execute(delete(LogChunkRow).where(_of(log), covered))
         blobs.adopt(tx, [blob.key])
-        if not _insert(tx, log, start, blob.size, blob_key=blob.key):
+        if _insert(tx, log, start, blob.size, blob_key=blob.key):
+            storage.record(tx, job.user_id, storage.Part.LOGS, blob.size)
+        else:
             blobs.release(backend, tx, [blob.key])  # sent twice
         if gap:
             inside = delete(LogChunkRow).where(_of(log), LogChunkRow.stop.between(gap.start + 1, gap.stop))
-            keys = tx.connection().scalars(inside.returning(LogChunkRow.blob_key))
-            blobs.release(backend, tx, [key for key in keys if key], _GAP_GRACE_SECONDS)
+            chunks = inside.returning(LogChunkRow.blob_key, LogChunkRow.stop - LogChunkRow.start)
+            dropped = {key: size for key, size in tx.connection().execute(chunks) if key}
+            blobs.release(backend, tx, dropped, _GAP_GRACE_SECONDS)
+            storage.record(tx, job.user_id, storage.Part.LOGS, -sum(dropped.values()))
             _insert(tx, log, gap.start, len(gap))
 
 

@@ -12,6 +12,7 @@ from trainshed.services import (
     jobs,
     pages,
     scheduling,
+    storage,
     submission,
     transitions,
     uses,
@@ -29,6 +30,7 @@ def create(backend: Backend, once: Once, request: PredictionRequest) -> Predicti
     caller = once.caller
 
     def check() -> None:
+        storage.require_room(backend, caller)
         with backend.transaction() as tx:
             ingredients = assignments.ingredients(tx, _trained(tx, caller, request.training_job_id))
         try:

@@ -11,7 +11,18 @@ from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import Unavailable
 from trainshed.domain.states import Hold, Outcome, WorkerState
-from trainshed.services import attempts, blobs, deliveries, idempotency, jobs, scheduling, vault, workers
+from trainshed.services import (
+    attempts,
+    blobs,
+    deliveries,
+    idempotency,
+    jobs,
+    retention,
+    scheduling,
+    storage,
+    vault,
+    workers,
+)
 from trainshed.services.backend import Backend
 from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import IS_LIVE, IS_PLACEABLE, NOW, JobRow, RankRow, ReconcilerRow, WorkerRow
@@ -96,6 +107,7 @@ def tidy(backend: Backend) -> None:
     for worker_id in forgotten:
         backend.broker.drop_queue(worker_id)
     vault.reseal(backend)
+    storage.fold_changes(backend)
     while blobs.sweep(backend):
         pass
 
@@ -107,6 +119,7 @@ def running_chores(backend: Backend) -> Iterator[None]:
         reconcile: min(1, backend.settings.heartbeat_seconds),
         deliveries.Courier().send_due_webhooks: 1,
         tidy: min(30, backend.settings.blob_grace_seconds),
+        retention.delete_expired: retention.period_seconds(backend),
     }
     threads = [
         threading.Thread(

@@ -47,4 +47,4 @@ def _again(tx: Transaction, caller: Caller, id: str, changes: RetryRequest) -> t
         include={*JobOptions.model_fields, "visibility", "solver" if old.solver else "solver_id"}
     )
     fields |= changes.model_dump(exclude_unset=True) | {"params": old.params | changes.params}
-    return Caller(row.user_id, tx.get_one(UserRow, row.user_id).admin), JobRequest.model_validate(fields)
+    return Caller.of(tx.get_one(UserRow, row.user_id)), JobRequest.model_validate(fields)

@@ -19,6 +19,7 @@ from trainshed.services import (
     scheduling,
     secrets,
     solvers,
+    storage,
     training_jobs,
     transitions,
     uses,
@@ -84,6 +85,7 @@ def check(backend: Backend, caller: Caller, request: JobRequest) -> None:
         resolved = _resolve(tx, caller, request)
         author_id = resolved.solver.user_id if isinstance(resolved.solver, SolverRow) else caller.user_id
         secrets.check_job(tx, caller.user_id, author_id, resolved.spec, request.allow_secrets)
+    storage.require_room(backend, caller)
     webhooks.check(backend, request.webhook)
     if len(resolved.params) > MAX_PARAMS or len(json.dumps(resolved.params)) > MAX_PARAMS_BYTES:
         raise InvalidInput(

@@ -20,7 +20,7 @@ from trainshed.store.tables import NOW, TokenRow, UserRow
 ADMIN_USER_ID = "usr_admin"
 _ADMIN_TOKEN_ID = "tok_admin"
 _BEARER = (
-    select(UserRow.id, UserRow.admin, UserRow.disabled)
+    select(UserRow.id, UserRow.admin, UserRow.disabled, UserRow.limits)
     .join(TokenRow)
     .where(
         TokenRow.digest == bindparam("digest"), or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > NOW)
@@ -35,7 +35,7 @@ def authenticate(backend: Backend, token: str) -> Caller:
         raise Unauthenticated("This token is unknown, deleted or expired.")
     if user.disabled:
         raise Unauthenticated("This token's user is disabled. Ask an admin.", code="user_disabled")
-    return Caller(user.id, user.admin)
+    return Caller.of(user)
 
 
 def install_admin(backend: Backend) -> None:

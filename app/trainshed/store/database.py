@@ -21,6 +21,7 @@ class Lock(IntEnum):
     MIGRATION = 0x5453_0001
     PLACEMENT = 0x5453_0002
     RECONCILER = 0x5453_0003
+    BACKUP = 0x5453_0004
 
 
 class Transaction(Session):
@@ -34,6 +35,9 @@ class Transaction(Session):
 
     def try_lock(self, lock: Lock) -> bool:
         return bool(self.scalar(select(func.pg_try_advisory_xact_lock(int(lock)))))
+
+    def try_shared_lock(self, lock: Lock) -> bool:
+        return bool(self.scalar(select(func.pg_try_advisory_xact_lock_shared(int(lock)))))
 
 
 class Database:

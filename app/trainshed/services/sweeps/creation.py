@@ -10,7 +10,7 @@ from trainshed.domain.ids import new_id
 from trainshed.domain.spaces import Space
 from trainshed.domain.sweeps import MAX_TRIALS, Algorithm, Limits
 from trainshed.schemas.sweeps import Sweep, SweepRequest
-from trainshed.services import access, submission, uses, webhooks
+from trainshed.services import access, storage, submission, uses, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
@@ -124,6 +124,7 @@ def _check_search(request: SweepRequest) -> None:
 
 def _check_with_trainer(backend: Backend, caller: Caller, request: SweepRequest) -> None:
     """An external sweep's points are checked as they come."""
+    storage.require_room(backend, caller)
     if request.space is None:
         return
     for point in islice(Space(request.space).probes(), MAX_PROBES):

@@ -23,7 +23,7 @@ def job_request(
 
 def owner(tx: Transaction, sweep: SweepRow) -> Caller:
     """Trials run with its owner's rights, whoever causes them."""
-    return Caller(sweep.user_id, tx.get_one(UserRow, sweep.user_id).admin)
+    return Caller.of(tx.get_one(UserRow, sweep.user_id))
 
 
 def launch(backend: Backend, tx: Transaction, sweep: SweepRow, points: Iterable[NewPoint]) -> list[TrialRow]:

@@ -1,6 +1,6 @@
 """The tables. A change to any of them needs a new migration."""
 
-from trainshed.store.tables import predictions, secrets, sweeps, webhooks
+from trainshed.store.tables import predictions, secrets, storage, sweeps, webhooks
 from trainshed.store.tables.attempts import IS_LIVE, RankRow, ReconcilerRow, WorkerRow
 from trainshed.store.tables.base import NOW, Base, Owned, UseRow, reason_columns
 from trainshed.store.tables.blobs import BlobRow, StoredContent
@@ -42,6 +42,7 @@ __all__ = [
     "predictions",
     "reason_columns",
     "secrets",
+    "storage",
     "sweeps",
     "webhooks",
 ]
