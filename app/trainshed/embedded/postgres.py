@@ -36,6 +36,16 @@ def major_version(data: Path) -> int | None:
     return int(marker.read_text()) if marker.exists() else None
 
 
+def url_of_running(data: Path, database: str) -> str:
+    """How to reach the server that another process runs on this data directory."""
+    port, sockets = (data / "postmaster.pid").read_text().splitlines()[3:5]
+    return _url(Path(sockets), int(port), database)
+
+
+def _url(sockets: Path, port: int, database: str) -> str:
+    return f"postgresql://{_ROLE}@/{database}?host={quote(str(sockets))}&port={port}"
+
+
 class Postgres:
     def __init__(
         self,
@@ -69,7 +79,7 @@ class Postgres:
         )
 
     def url(self, database: str) -> str:
-        return f"postgresql://{_ROLE}@/{database}?host={quote(str(self._sockets))}&port={self._port}"
+        return _url(self._sockets, self._port, database)
 
     def start(self) -> None:
         if major_version(self._data) is None:

@@ -72,6 +72,15 @@ def temporary_server(settings: Settings) -> Iterator[RunningServer]:
         yield server
 
 
+@contextmanager
+def running_stores(settings: Settings) -> Iterator[Settings]:
+    """Only the stores, for a command that works on them directly. Yields settings that point at them."""
+    with ExitStack() as cleanup:
+        cleanup.enter_context(data_directory.claim(settings.data_dir))
+        _logs(settings).mkdir(exist_ok=True)
+        yield _start_stores(settings, cleanup)[0]
+
+
 def _start_stores(settings: Settings, cleanup: ExitStack) -> tuple[Settings, list[Process]]:
     """Start what no setting points elsewhere, and return settings that point at everything."""
     # psycopg is slow to import, and `find_running` should not wait for it.
