@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainshed.cli.job_file import reader, syntax
+from trainshed.cli.job_file import assignments, reader, syntax
 from trainshed.cli.job_file.values import to_json
 from trainshed.domain.errors import FieldError, TrainshedError
+from trainshed.schemas.users import UserPatch
 
 SOLVER = """\
 solver:
@@ -20,9 +21,9 @@ solver:
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, *params):
         (tmp_path / "job.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return reader.read(tmp_path)
+        return reader.read(tmp_path, params=params)
 
     return read
 
@@ -75,6 +76,7 @@ def test_the_digits_example_reads_as_its_request():
 def test_a_param_has_the_type_that_its_spelling_shows(read, typed, value):
     found = read(f"{SOLVER}params:\n  x: {typed}\n").request["params"]["x"]
     assert (found, type(found)) == (value, type(value))
+    assert repr(read(SOLVER, f"x={typed}").request["params"]["x"]) == repr(value)
 
 
 @pytest.mark.parametrize(
@@ -221,6 +223,122 @@ def test_a_field_that_the_server_refuses_is_traced_to_its_line(read):
     job_file = read(f"{SOLVER}params:\n  a: 1\n  b: 2\n")
     assert "line 7: params.b: wrong" in job_file.refused([FieldError("params.b", "wrong")]).message
     assert "line 4: solver.spec.command" in job_file.refused([FieldError("spec.command", "wrong")]).message
+
+
+def test_a_job_file_takes_every_field_of_a_request(read, tmp_path):
+    (tmp_path / "weights").write_text("w")
+    job_file = read(f"""{SOLVER}    python: 3.10
+    secrets: [HF_TOKEN]
+    predict_command: [python, 1.10]
+nodes: 2
+resources: {{cpus: 0.5, memory_mb: 512, gpus: 1}}
+timeout_seconds: 1e3
+max_retries: 2
+init: {{datafile_id: weights}}
+allow_secrets: [HF_TOKEN]
+webhook: {{url: "https://example.com/hook?a=1", secret: 0123}}
+dataset:
+  format: images
+  images: {{width: 28, height: 28, color: false, skip_broken: true}}
+  splits:
+    train: {{url: s3://bucket/train}}
+    test: {{datafile_ids: [df_0123456789abcdef0123]}}
+""")
+    request = job_file.request
+    assert job_file.local_paths == {("init", "datafile_id"): tmp_path / "weights"}
+    assert request["solver"]["spec"]["python"] == "3.10"
+    assert request["solver"]["spec"]["predict_command"] == ["python", "1.10"]
+    assert (request["nodes"], request["timeout_seconds"], request["max_retries"]) == (2, 1000, 2)
+    assert request["resources"] == {"cpus": 0.5, "memory_mb": 512, "gpus": 1}
+    assert request["webhook"] == {"url": "https://example.com/hook?a=1", "secret": "0123"}
+    assert request["dataset"]["images"] == {"width": 28, "height": 28, "color": False, "skip_broken": True}
+    assert request["dataset"]["splits"] == {
+        "train": {"url": "s3://bucket/train"},
+        "test": {"datafile_ids": ["df_0123456789abcdef0123"]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("trainer", "field"),
+    [("lda", "dictionary_datafile_id"), ("caffe", "solver_datafile_id")],
+)
+def test_each_trainers_datafiles_are_local_paths(read, tmp_path, trainer, field):
+    job_file = read(f"solver: {{spec: {{trainer: {trainer}, {field}: job.yaml}}}}\ndataset_id: ds_1\n")
+    assert job_file.local_paths == {("solver", "spec", field): tmp_path / "job.yaml"}
+
+
+SWEEP = f"""{SOLVER}algorithm: random
+max_trials: 3
+space:
+  lr: {{type: loguniform, low: 1e-4, high: 0.1}}
+  depth: {{type: choice, values: [1, "2", true, adam], when: {{wide: [false]}}}}
+job:
+  tags: [1.10]
+  params: {{epochs: 2}}
+"""
+
+
+def test_a_sweeps_choices_and_conditions_are_read_as_params_are(read):
+    job_file = read(SWEEP, "seed=7")
+    assert job_file.kind == "sweep"
+    assert json.dumps(job_file.request["space"], sort_keys=True) == json.dumps(
+        {
+            "depth": {"type": "choice", "values": [1, "2", True, "adam"], "when": {"wide": [False]}},
+            "lr": {"high": 0.1, "low": 0.0001, "type": "loguniform"},
+        }
+    )
+    assert job_file.request["job"] == {"tags": ["1.10"], "params": {"epochs": 2, "seed": 7}}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "expected"),
+    [
+        ("adam", "no", "line 9: space.depth.values[3]: no is ambiguous"),
+        ("loguniform", "log", "line 8: space.lr.type: must be uniform or loguniform or int or choice"),
+        ("low: 1e-4", "low: tiny", "line 8: space.lr.low: "),
+        ("max_trials", "nodes", "line 6: nodes: in a sweep, this goes under `job`"),
+        ("algorithm: random", "name: x", "algorithm: is required"),
+    ],
+)
+def test_a_mistake_in_a_sweep_is_named_with_its_line(refusal, right, wrong, expected):
+    assert expected in refusal(SWEEP.replace(right, wrong))
+
+
+def test_a_param_from_the_command_replaces_the_files_and_is_never_cut_short(read):
+    text = SOLVER.replace("train.py", "'{{new}}'") + "params: {lr: 1, kept: 2}\n"
+    params = read(text, "lr=5", "new=a #b: c=d", "glob=*.txt").request["params"]
+    assert params == {"lr": 5, "kept": 2, "new": "a #b: c=d", "glob": "*.txt"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("seed", "'seed' is not NAME=VALUE"),
+        ("seed=", "seed= has no value"),
+        ("seed=0,5", "params.seed: 0,5 is ambiguous"),
+        ("seed=\u22121", "needs a plain hyphen"),
+        ("seed=[1", "params.seed: "),
+        ("lr=1", "the sweep chooses this one"),
+        ("opt.beta=1", "a param is replaced whole"),
+    ],
+)
+def test_a_param_from_the_command_that_could_be_misread_is_refused(read, typed, expected):
+    with pytest.raises(TrainshedError) as raised:
+        read(SWEEP.replace("epochs: 2", "opt: {beta: 0}"), typed)
+    assert expected in raised.value.message
+
+
+def test_a_refused_param_from_the_command_is_not_blamed_on_a_line(read):
+    job_file = read(f"{SOLVER}params: {{a: 1}}\n", "a=2")
+    assert "job.yaml, --param: params.a: wrong" in job_file.refused([FieldError("params.a", "wrong")]).message
+
+
+def test_changing_part_of_a_field_keeps_the_rest():
+    current = UserPatch(limits={"cpus": 4, "gpus": 1})
+    limits = assignments.changes(UserPatch, ["limits.gpus=null", "limits.memory_mb=9"], current)["limits"]
+    assert {name: value for name, value in limits.items() if value is not None} == {"cpus": 4, "memory_mb": 9}
+    with pytest.raises(TrainshedError, match=r"limits\.cpu: unknown field; did you mean `cpus`"):
+        assignments.changes(UserPatch, ["limits.cpu=1"], current)
 
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_categories=["Cc", "Cn", "Zl", "Zp"]), max_size=8)

@@ -1,5 +1,8 @@
 import io
 import os
+import random
+import shutil
+import subprocess
 import tarfile
 
 import pytest
@@ -32,6 +35,100 @@ def test_a_packed_folder_holds_its_files_and_is_the_same_each_time(tmp_path):
     expected = {name: name.encode() for name in names} | {"logs": None, "empty": b"", "large": large}
     assert unpack(packed) == expected
     assert list(packed) == list(packed)
+
+
+def test_the_same_files_make_the_same_tar_whenever_they_were_touched(tmp_path):
+    write(tmp_path / "one", "a", "b/c")
+    write(tmp_path / "two", "b/c", "a")
+    os.utime(tmp_path / "two/a", (1, 1))
+    assert list(PackedFolder(tmp_path / "one")) == list(PackedFolder(tmp_path / "two"))
+
+
+def packed_files(folder):
+    return {
+        name for name, content in unpack(PackedFolder(folder, gitignore=True)).items() if content is not None
+    }
+
+
+PATTERNS = [
+    *[
+        "*.o",
+        "!*.o",
+        "b",
+        "!b",
+        "b/",
+        "!b/",
+        "/b",
+        "b/*",
+        "b/**",
+        "!b/**",
+        "b/**/",
+        "**/b/x.o",
+        "a/**/x.o",
+        "!*/",
+    ],
+    *[
+        "!x.?",
+        "x.[co]",
+        "c/b",
+        "src/a/b",
+        "/a/x.c",
+        "#n",
+        "\\#n",
+        "x.c  ",
+        "*.*",
+        "bad\\",
+        "[",
+        "",
+        "!",
+        "/",
+        "!/c/",
+    ],
+]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is what this compares with")
+def test_gitignore_leaves_out_what_git_does(tmp_path):
+    git = ["git", "-c", "core.excludesFile=", "-C", tmp_path]
+    subprocess.run([*git, "init", "--quiet", "--template="], check=True)
+    folders = ["", "a/", "b/", "a/b/", "a/b/b/", "c/"]
+    write(
+        tmp_path / "src",
+        "kept",
+        "c/b",
+        *(folder + name for folder in folders for name in ("x.o", "x.c", "#n")),
+    )
+    draw = random.Random(0)
+    for _ in range(100):
+        rules = {folder: draw.sample(PATTERNS, 4) for folder in (".", "src", "src/a")}
+        for folder, lines in rules.items():
+            (tmp_path / folder / ".gitignore").write_bytes("\r\n".join([*lines, ""]).encode("utf-8-sig"))
+        listed = subprocess.check_output(
+            [*git, "-C", "src", "ls-files", "-o", "--exclude-standard"], text=True
+        )
+        assert packed_files(tmp_path / "src") == set(listed.splitlines()), rules
+
+
+def test_a_folder_that_git_ignores_is_packed_when_it_is_named_itself(tmp_path):
+    write(tmp_path, ".git/HEAD", "build/app.py", "build/app.log")
+    (tmp_path / ".gitignore").write_text("*\n")
+    (tmp_path / "build/.gitignore").write_text("*.log\n")
+    assert packed_files(tmp_path / "build") == {".gitignore", "app.py"}
+
+
+def test_a_gitignore_above_the_repository_counts_for_nothing(tmp_path):
+    write(tmp_path, "plain/train.py", "repository/.git/HEAD", "repository/train.py")
+    (tmp_path / ".gitignore").write_text("*.py\n")
+    assert packed_files(tmp_path / "plain") == packed_files(tmp_path / "repository") == {"train.py"}
+
+
+def test_what_is_ignored_is_named_and_cannot_stop_the_upload(tmp_path):
+    write(tmp_path, "train.py", "logs/1.log", "wandb/run")
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / ".gitignore").write_text("pipe\n*.log\nwandb/\n")
+    packed = PackedFolder(tmp_path, gitignore=True)
+    assert list(unpack(packed)) == [".gitignore", "logs", "train.py"]
+    assert packed.ignored == ["logs/1.log", "pipe", "wandb/"]
 
 
 def test_a_script_stays_executable(tmp_path):

@@ -1,12 +1,11 @@
 """The queue of a server that lasts for one run, where nobody can add a worker or cancel a job."""
 
 from trainshed.cli.terminal import say
-from trainshed.client import Client, TrainingJob
+from trainshed.client import Client, Sweep, TrainingJob
+from trainshed.client.documents.common import Work
 
 _JOBS_NAMED = 5
-_HOW_TO_REACH = (
-    "Start `trainshed up` to let them finish, or to cancel them (POST /v1/training-jobs/ID/cancel)."
-)
+_HOW_TO_REACH = "Start `trainshed up` to let them finish, or to end them with `trainshed jobs cancel ID`."
 
 
 class Backlog:
@@ -22,14 +21,23 @@ class Backlog:
                 + _HOW_TO_REACH
             )
 
-    def obstacle(self, job: TrainingJob) -> str | None:
-        """Why waiting for this job to start might never end."""
-        if job.state != "queued" or job.reason is None:
+    def obstacle(self, work: Work) -> str | None:
+        """Why waiting for this job, prediction or sweep might never end."""
+        job: Work | None = work
+        if isinstance(work, Sweep):
+            if work.algorithm == "external":
+                return "nobody can add points to it. Start `trainshed up`, then run this again."
+            if work.counts.get("running"):
+                return None
+            job = next(
+                self._admin.training_jobs.list(scope="all", sweep_id=work.id, state="queued", limit=1), None
+            )
+        if job is None or job.state != "queued" or job.reason is None:
             return None
         if job.reason.code == "no_suitable_worker":
             return f"it cannot run on this machine. {job.reason.message}"
         if job.reason.code == "waiting_for_capacity" and (
-            others := [each for each in self._unfinished() if each.id != job.id]
+            others := [each for each in self._unfinished() if work.id not in (each.id, each.sweep_id)]
         ):
             return f"earlier jobs leave no room for it: {_name(others)}. {_HOW_TO_REACH} Then run this again."
         return None

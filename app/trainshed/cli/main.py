@@ -1,19 +1,39 @@
 """The `trainshed` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
+import logging
 import sys
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NoReturn
 
 import typer
 
 from trainshed import __version__
-from trainshed.cli import processes, run, runtimes, up
+from trainshed.cli import processes, runtimes, up
+from trainshed.cli.commands import data, jobs, login, predictions, run, sweeps, team
+from trainshed.cli.terminal import sentence
 from trainshed.domain.errors import TrainshedError, Unavailable
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
-for command in (up.up, run.run, processes.api, processes.worker, processes.migrate):
+_INTERRUPTED = 130
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (run.run, predictions.predict, login.login, login.logout):
     app.command()(command)
+for command in (up.up, processes.api, processes.worker, processes.migrate):
+    app.command()(command)
+for name, resource in {
+    "jobs": jobs.jobs,
+    "sweeps": sweeps.sweeps,
+    "predictions": predictions.predictions,
+    "datafiles": data.datafiles,
+    "datasets": data.datasets,
+    "solvers": data.solvers,
+    "secrets": team.secrets,
+    "tokens": team.tokens,
+    "users": team.users,
+    "workers": team.workers,
+}.items():
+    app.add_typer(resource.app, name=name)
 app.add_typer(runtimes.app, name="runtimes")
 
 
@@ -25,21 +45,52 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def trainshed(
+    # To convert a default of False, Typer would import Pydantic before every command's `--help`.
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+        bool | None, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = None,
 ) -> None:
     """A self-hosted REST service for training jobs."""
 
 
-def main() -> None:
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for a name that the locale lacks
     try:
-        app(prog_name="trainshed")
-    except TrainshedError as error:
+        sys.exit(app(prog_name="trainshed", standalone_mode=False))
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(_INTERRUPTED)
+    except typer.TyperException as error:
+        message, context = error.format_message(), getattr(error, "ctx", None)
+        if context and message == context.get_help():  # a group was given no command
+            typer.echo(message, err=True)
+            sys.exit(error.exit_code)
+        hint = f" See `{context.command_path} --help`." if context else ""
+        _fail(message + "." * (message[-1] not in ".?)") + hint, error.exit_code)
+    except Exception as error:
+        _fail(_describe(error), 1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, TrainshedError):
         # What the server itself said is for operators only, and whoever starts a process is one.
-        cause = (
-            str(error.__cause__).splitlines()[:1]
-            if isinstance(error, Unavailable) and error.__cause__
-            else []
-        )
-        sys.exit(" ".join(["Error:", error.message, *cause]))
+        cause = error.__cause__ if isinstance(error, Unavailable) else None
+        return " ".join([error.message, *str(cause or "").splitlines()[:1]])
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, UnicodeEncodeError):
+        return "An argument is not UTF-8 text."
+    if sys.flags.dev_mode or logging.root.handlers:  # the API's or a worker's log should have the traceback
+        raise error
+    return f"{type(error).__name__}: {error}. This is a bug; PYTHONDEVMODE=1 shows where it is."
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    with suppress(OSError):
+        print(f"Error: {sentence(message)}", file=sys.stderr, flush=True)
+    try:
+        sys.stdout.flush()
+    except OSError:  # as on a full disk; left open, Python would complain of it again at exit
+        with suppress(OSError):
+            sys.stdout.close()
+    sys.exit(status)

@@ -1,4 +1,7 @@
-"""Turns a local folder into a tar, made as it is sent, so that it needs no room on disk."""
+"""Turns a local folder into a tar, made as it is sent, so that it needs no room on disk.
+
+The same files make the same bytes, whoever owns them and whenever they were touched or checked out.
+"""
 
 import os
 import stat
@@ -7,10 +10,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from trainshed.cli.ignoring import Ignored
 from trainshed.cli.results import downloaded_into, is_bookkeeping
 from trainshed.domain.errors import TrainshedError
 
 _CHUNK_BYTES = 1024**2
+_MTIME = 946_684_800  # the year 2000, because a zip cannot hold a file from 1970
 _END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 _LEFT_OUT_NAMES = {".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".ipynb_checkpoints"}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
@@ -21,11 +26,10 @@ class _Entry:
     name: str
     size: int
     mode: int
-    mtime: int
 
     def header(self) -> bytes:
         info = tarfile.TarInfo(self.name)
-        info.size, info.mtime = self.size, self.mtime
+        info.size, info.mtime = self.size, _MTIME
         info.type = tarfile.DIRTYPE if stat.S_ISDIR(self.mode) else tarfile.REGTYPE
         info.mode = 0o755 if self.mode & stat.S_IXUSR else 0o644
         return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
@@ -41,13 +45,18 @@ class PackedFolder:
     The folder is listed at once, so whatever cannot be packed is known before anything is sent.
     """
 
-    def __init__(self, folder: Path, leave_out: Collection[Path] = ()) -> None:
+    def __init__(self, folder: Path, leave_out: Collection[Path] = (), *, gitignore: bool = False) -> None:
+        self.ignored: list[str] = []
         self._folder = folder
         self._leave_out = {_identity(path.stat()) for path in leave_out if path.is_dir()}
         self._downloaded: set[str] = set()
-        self._entries = list(self._list(folder, "", {_identity(folder.stat())}))
+        rules = Ignored.at(folder) if gitignore else None
+        self._entries = list(self._list(folder, "", {_identity(folder.stat())}, rules))
         if all(stat.S_ISDIR(entry.mode) for entry in self._entries):
-            raise TrainshedError(f"{folder} holds no files to upload")
+            raise TrainshedError(
+                f"{folder} holds no files to upload"
+                + (" but those that .gitignore lists" if self.ignored else "")
+            )
         self.size = sum(len(e.header()) + e.size + e.padding for e in self._entries) + len(_END_OF_ARCHIVE)
 
     def __iter__(self) -> Iterator[bytes]:
@@ -75,24 +84,37 @@ class PackedFolder:
                         f"{path} changed while it was being uploaded; run again once it is still"
                     )
 
-    def _list(self, folder: Path, prefix: str, ancestors: set[tuple[int, int]]) -> Iterator[_Entry]:
+    def _list(
+        self, folder: Path, prefix: str, ancestors: set[tuple[int, int]], rules: Ignored | None
+    ) -> Iterator[_Entry]:
         self._downloaded.update(f"{prefix}{each}" for each in downloaded_into(folder))
         for path in sorted(folder.iterdir()):
             name = prefix + path.name
             if path.name in _LEFT_OUT_NAMES or is_bookkeeping(path) or name in self._downloaded:
                 continue
+            if rules and rules.covers(path.name, is_folder=path.is_dir()):
+                self.ignored.append(name + "/" * path.is_dir())
+                continue
             status = _status(path)
             if stat.S_ISREG(status.st_mode):
-                yield _Entry(name, status.st_size, status.st_mode, int(status.st_mtime))
+                yield _Entry(name, status.st_size, status.st_mode)
             elif _identity(status) in ancestors:
                 raise TrainshedError(f"{path} leads back to a folder that holds it; remove the link")
             elif _identity(status) not in self._leave_out and not _is_environment(path):
-                entries = self._list(path, f"{name}/", ancestors | {_identity(status)})
+                entries = self._list(
+                    path, f"{name}/", ancestors | {_identity(status)}, rules and rules.inside(path)
+                )
                 if first := next(entries, None):
                     yield first
                     yield from entries
-                elif not any(path.iterdir()):  # a program may expect its empty `logs/`
-                    yield _Entry(name, 0, status.st_mode, int(status.st_mtime))
+                elif not any(path.iterdir()) or self._has_ignored_in(
+                    name
+                ):  # a program may expect its `logs/`
+                    yield _Entry(name, 0, status.st_mode)
+
+    def _has_ignored_in(self, name: str) -> bool:
+        """`name` is the folder that was listed last."""
+        return bool(self.ignored) and self.ignored[-1].startswith(f"{name}/")
 
 
 def _status(path: Path) -> os.stat_result:

@@ -10,9 +10,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from trainshed.cli.terminal import say, transfer
 from trainshed.client import Artifact, Client, TrainingJob
 from trainshed.domain.errors import TrainshedError
 
+DEFAULT_PARENT = Path("output")
 MODEL, OUTPUT = "model", "output"
 _RECORD = ".trainshed-results.json"
 _STAGING_PREFIX = ".trainshed-download-"
@@ -44,13 +46,17 @@ def require_replaceable(folder: Path) -> None:
         for path in (part, *part.rglob("*")):
             is_file = path.is_symlink() or (path.exists() and not path.is_dir())
             if is_file and path.name != ".DS_Store" and path.relative_to(folder).as_posix() not in downloaded:
-                raise TrainshedError(
-                    f"{path} is not from an earlier run and would be lost; move it, or use another --output"
-                )
+                raise _would_be_lost(path)
 
 
-def download(client: Client, job: TrainingJob, folder: Path) -> dict[str, int]:
-    """Replace each part as a whole, once all has arrived, and return its number of files.
+def _would_be_lost(path: Path) -> TrainshedError:
+    return TrainshedError(
+        f"{path} is not from an earlier run and would be lost; move it, or use another --output"
+    )
+
+
+def download(client: Client, job: TrainingJob, folder: Path) -> None:
+    """Replace each part as a whole, once all has arrived.
 
     A job that did not succeed has no model, and leaves an earlier one where it is.
     """
@@ -59,10 +65,49 @@ def download(client: Client, job: TrainingJob, folder: Path) -> dict[str, int]:
     if artifacts or (folder / _RECORD).exists():
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder) as staging:
-            for artifact in artifacts:
-                client.training_jobs.download_artifact(job.id, artifact, staging)
+            _fetch(client, job.id, artifacts, Path(staging))
             _move_in(Path(staging), folder, parts, artifacts)
-    return {part: sum(_part(each.path) == part for each in artifacts) for part in parts}
+    for part in parts:
+        if count := sum(_part(each.path) == part for each in artifacts):
+            _say_saved(count, folder / part)
+        elif part == MODEL:
+            say("There is no model: the job left nothing in $TRAINSHED_MODEL_DIR.")
+    if not artifacts and MODEL not in parts:
+        say("There is nothing to save: the job left no outputs.")
+
+
+def download_some(client: Client, job: TrainingJob, paths: Sequence[str], folder: Path) -> None:
+    """The artifacts that have these paths or are below them. Nothing else in the folder changes."""
+    artifacts = list(client.training_jobs.artifacts(job.id))
+    chosen: dict[str, Artifact] = {}
+    for path in paths:
+        found = {each.path: each for each in artifacts if f"{each.path}/".startswith(f"{path.rstrip('/')}/")}
+        if not found:
+            raise TrainshedError(f"{job.id} has no {path}. See `trainshed jobs artifacts {job.id}`.")
+        chosen |= found
+    for path in chosen.keys() - downloaded_into(folder):
+        if os.path.lexists(folder / path):
+            raise _would_be_lost(folder / path)
+    _fetch(client, job.id, list(chosen.values()), folder)
+    _write_record(folder, downloaded_into(folder) | chosen.keys())
+    _say_saved(len(chosen), folder)
+
+
+def _say_saved(count: int, folder: Path) -> None:
+    say(f"Saved {count} {'file' if count == 1 else 'files'} in {folder}")
+
+
+def _fetch(client: Client, job_id: str, artifacts: Sequence[Artifact], folder: Path) -> None:
+    """Each to its own path in the folder, under one bar."""
+    saved, total = 0, sum(each.size for each in artifacts)
+
+    def count(done: int, size: int | None) -> None:
+        progress(saved + done, total)
+
+    with transfer("Downloading") as progress:
+        for artifact in artifacts:
+            client.training_jobs.download_artifact(job_id, artifact, folder, progress=count)
+            saved += artifact.size
 
 
 def _move_in(staging: Path, folder: Path, parts: Sequence[str], artifacts: Sequence[Artifact]) -> None:

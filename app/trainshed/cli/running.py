@@ -1,60 +1,103 @@
 """The work of `trainshed run`, in order: check, upload, submit, follow, download, report."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from trainshed.cli import results
-from trainshed.cli.connection import connect
-from trainshed.cli.following import follow
+from trainshed.cli import logs, output, results
+from trainshed.cli.connection import connect, connect_or_start
+from trainshed.cli.following import conclude, follow
 from trainshed.cli.interrupts import Interrupt, raise_on_stop_signals
 from trainshed.cli.job_file import reader
 from trainshed.cli.submission import Submission
-from trainshed.cli.terminal import printable, say
-from trainshed.client import Client, TrainingJob, Unreachable
+from trainshed.cli.terminal import say
+from trainshed.client import Client, ClientError, Sweep, TrainingJob
+from trainshed.client.logs import Stream
 from trainshed.domain.errors import TrainshedError
-from trainshed.settings import Settings, load
-
-_DEFAULT_PARENT = Path("output")
 
 
-def run_job_file(path: Path, output: Path | None) -> None:
+def create(path: Path, kind: reader.Kind | None, params: Sequence[str], as_json: bool) -> None:
+    """Make the file's request, and leave it to the server."""
     raise_on_stop_signals()
-    try:
-        _run(path, output)
-    except OSError as error:
-        raise TrainshedError(printable(str(error))) from error
-    except TrainshedError as error:
-        raise TrainshedError(printable(error.message), code=error.code) from error
+    job_file = reader.read(path, kind, params)
+    submission = Submission(job_file)
+    with connect(patient=True) as client, submission.staged(client), Interrupt():
+        created = submission.submit(_resource(client, job_file.kind).create)
+        output.brief(created, created.id, as_json)
 
 
-def _run(path: Path, output: Path | None) -> None:
-    settings = load(Settings)
-    # The data directory holds the admin's token, which must not travel with a folder that contains it.
-    submission = Submission(reader.read(path), leave_out=(settings.data_dir, settings.cache_dir))
-    if output:
-        results.require_replaceable(output)
+def dry_run(path: Path, params: Sequence[str], as_json: bool) -> None:
+    raise_on_stop_signals()
+    submission = Submission(reader.read(path, "job", params))
+    with connect(patient=True) as client, submission.staged(client):
+        answer = submission.check(client.training_jobs.dry_run)
+    outlook = f"would wait: {answer.reason.message}" if answer.reason else "would start now."
+    output.brief(answer, f"The job is valid, and {outlook}", as_json)
+
+
+def run(path: Path, params: Sequence[str], folder: Path | None, as_json: bool) -> None:
+    raise_on_stop_signals()
+    job_file = reader.read(path, None, params)
+    submission = Submission(job_file)
+    if folder:
+        results.require_replaceable(folder)
     else:
-        results.require_writable(_DEFAULT_PARENT)
+        results.require_writable(results.DEFAULT_PARENT)
 
-    with connect() as (client, backlog):
-        if backlog:
-            backlog.announce()
+    with connect_or_start() as (client, backlog):
+        resource = _resource(client, job_file.kind)
         with submission.staged(client), Interrupt() as interrupt:
-            job = submission.submit(client)
-            say(f"Submitted {job.id}")
-            try:
-                job = follow(client, job, interrupt, backlog)
-            except Unreachable as error:
-                raise TrainshedError(f"{error.message} {job.id} may still be running.") from error
-        _report(job)
-        _download(client, job, output or _DEFAULT_PARENT / job.id)
+            work: TrainingJob | Sweep = submission.submit(resource.create)
+            work = follow(resource, work, interrupt, backlog, _echoes(client, work, as_json))
+        if job := work if isinstance(work, TrainingJob) else _best_trial(client, work):
+            _report(job)
+            _download(client, job, folder or results.DEFAULT_PARENT / job.id)
+    if as_json:
+        output.one(work, as_json)
+    conclude(work, interrupted=interrupt.requested)
 
-    if job.state == "cancelled" and interrupt.requested:
-        say(f"{job.id} is cancelled.")
-        raise KeyboardInterrupt
-    if job.state != "succeeded":
-        ending = "was cancelled" if job.state == "cancelled" else job.state
-        raise TrainshedError(f"{job.id} {ending}" + (f": {job.reason.message}" if job.reason else "."))
-    say(f"{job.id} succeeded.")
+
+def _resource(client: Client, kind: reader.Kind) -> Any:
+    return client.training_jobs if kind == "job" else getattr(client, f"{kind}s")
+
+
+def _echoes(client: Client, work: TrainingJob | Sweep, as_json: bool) -> list[Callable[[], None]]:
+    if isinstance(work, Sweep):
+        return [partial(_echo_trials, client, work.id)]
+    return [
+        partial(_echo_log, client, work.id, "stdout", to="stderr" if as_json else "stdout"),
+        partial(_echo_log, client, work.id, "stderr", to="stderr"),
+    ]
+
+
+def _echo_log(client: Client, job_id: str, stream: Stream, to: Stream) -> None:
+    try:
+        # A reader that has seen enough, such as `head`, is no reason to give up the model.
+        with suppress(BrokenPipeError):
+            logs.copy(client.training_jobs.follow_log(job_id, stream), to)
+    except (ClientError, OSError) as error:
+        say(f"The rest of the job's {stream} cannot be shown: {error}")
+
+
+def _echo_trials(client: Client, sweep_id: str) -> None:
+    try:
+        for trial in client.sweeps.follow_trials(sweep_id):
+            outcome = trial.reason.message if trial.reason else output.cell(trial.metrics)
+            say(
+                f"Trial {trial.number} ({trial.job_id}, {output.cell(trial.params)}) {trial.state}: {outcome}"
+            )
+    except ClientError as error:
+        say(f"The rest of the trials cannot be shown: {error}")
+
+
+def _best_trial(client: Client, sweep: Sweep) -> TrainingJob | None:
+    if sweep.best is None:
+        say("There is no model to save: no trial succeeded with a value for an `objective`.")
+        return None
+    say(f"The best trial is {sweep.best.job_id}: {output.cell(sweep.best.params)}")
+    return client.training_jobs.get(sweep.best.job_id)
 
 
 def _report(job: TrainingJob) -> None:
@@ -69,14 +112,9 @@ def _report(job: TrainingJob) -> None:
 
 def _download(client: Client, job: TrainingJob, folder: Path) -> None:
     try:
-        counts = results.download(client, job, folder)
+        results.download(client, job, folder)
     except (TrainshedError, OSError) as error:
         raise TrainshedError(
             f"{job.id} {job.state}, but its files could not be saved in {folder}, "
-            f"and are still under /v1/training-jobs/{job.id}/artifacts: {error}"
+            f"and are still there for `trainshed jobs download {job.id}`: {error}"
         ) from error
-    for part, count in counts.items():
-        if count:
-            say(f"Saved {count} {'file' if count == 1 else 'files'} in {folder / part}")
-    if counts.get(results.MODEL) == 0:
-        say("There is no model: the job left nothing in $TRAINSHED_MODEL_DIR.")

@@ -1,38 +1,41 @@
-"""Reads a job file, and checks all that can be checked without a server."""
+"""Reads a job file, or another request in the same manner, and checks all that can be without a server."""
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import BaseModel
 
-from trainshed.cli.job_file import syntax
+from trainshed.cli.job_file import assignments, requests, syntax
 from trainshed.cli.job_file.values import Location, field_name, to_json
+from trainshed.cli.uploads import is_datafile_id, require_uploadable
 from trainshed.domain.datasets import DatasetFacts
 from trainshed.domain.errors import FieldError, InvalidInput, TrainshedError
 from trainshed.domain.splitting import splits_after_carving
 from trainshed.schemas.datasets import DatasetRequest
-from trainshed.schemas.jobs import JobRequest
-from trainshed.schemas.validation import as_written, cause_of
+from trainshed.schemas.predictions import PredictionRequest
+from trainshed.schemas.solvers import SolverRequest
 from trainshed.trainers.protocol import Recipe
 from trainshed.trainers.registry import TRAINERS
 
-DEFAULT_NAME = "job.yaml"
+Kind = Literal["job", "sweep", "solver", "dataset", "prediction"]
+
 MAX_BYTES = 1024**2
 
+_SCHEMAS: dict[Kind, type[BaseModel]] = {
+    "job": requests.Job,
+    "sweep": requests.Sweep,
+    "solver": SolverRequest,
+    "dataset": DatasetRequest,
+    "prediction": PredictionRequest,
+}
 _MISTAKES_SHOWN = 5
 _ID_TO_COME = "to-come"
-
-
-class _Request(JobRequest):
-    dataset: DatasetRequest | None = None
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,29 @@ class Source:
 
     path: Path
     tree: syntax.Node
+    overridden: Sequence[Location] = ()
 
     def error(self, *mistakes: tuple[Location, str]) -> TrainshedError:
-        found = sorted(
-            (syntax.line_of(self.tree, place), field_name(place), cause) for place, cause in mistakes
-        )
-        shown = [": ".join(filter(None, (f"line {line}", field, cause))) for line, field, cause in found]
+        found = sorted((self._line(place), field_name(place), cause) for place, cause in mistakes)
+        shown = [
+            ": ".join(filter(None, (f"line {line}" if line else "--param", field, cause)))
+            for line, field, cause in found
+        ]
         if len(shown) > _MISTAKES_SHOWN:
             shown[_MISTAKES_SHOWN:] = [f"and {len(shown) - _MISTAKES_SHOWN} more"]
         return TrainshedError(f"{self.path}, {'; '.join(shown)}", code="invalid_job_file")
+
+    def _line(self, place: Location) -> int:
+        is_overridden = any(place[: len(each)] == each for each in self.overridden)
+        return 0 if is_overridden else syntax.line_of(self.tree, place)
 
 
 @dataclass(frozen=True)
 class JobFile:
     source: Source
+    kind: Kind
     request: dict[str, Any]
-    """A training-job request, and its `dataset`. The ids of `local_paths` are still to be filled in."""
+    """With what it has inline. The ids of `local_paths` are still to be filled in."""
     local_paths: dict[Location, Path]
 
     def refused(self, errors: Sequence[FieldError], within: Location = ()) -> TrainshedError:
@@ -66,33 +76,38 @@ class JobFile:
     def _trace(self, error: FieldError, within: Location) -> tuple[Location, str]:
         steps = (int(step) if step.isdecimal() else step for step in re.findall(r"[^.\[\]]+", error.field))
         location = (*within, *steps)
-        if location[:1] == ("spec",):  # a trainer knows its spec, but not that the solver was inline
+        if location[:1] == ("spec",) and self.kind != "solver":  # a trainer does not know that it was inline
             location = ("solver", *location)
         file = self.local_paths.get(location)
         return location, f"{file}: {error.message}" if file else error.message
 
 
-def read(path: Path) -> JobFile:
+def read(path: Path, kind: Kind | None = None, params: Sequence[str] = ()) -> JobFile:
+    """With no `kind`, the file's fields say whether it is a job or a sweep. `params` are NAME=VALUE."""
     if path.is_dir():
-        path /= DEFAULT_NAME
+        is_sweep = kind is None and not (path / "job.yaml").exists() and (path / "sweep.yaml").exists()
+        path /= "sweep.yaml" if is_sweep else f"{kind or 'job'}.yaml"
     try:
         source = Source(path, syntax.parse(_text(path)))
         if not isinstance(source.tree, syntax.Mapping):
-            raise syntax.Mistake(
-                source.tree.line, "a job file is made of `field: value` lines, such as `solver:`"
-            )
-        values = to_json(source.tree)
+            raise syntax.Mistake(source.tree.line, "such a file is made of `field: value` lines")
+        kind = kind or ("sweep" if {"algorithm", "space"} & source.tree.items.keys() else "job")
+        values = _mapping_at(to_json(source.tree))
     except syntax.Mistake as mistake:
         raise TrainshedError(
             f"{path}, line {mistake.line}: {mistake.cause}", code="invalid_job_file"
         ) from None
 
-    typed_paths = {place: put(values, place, _ID_TO_COME) for place in list(_datafile_fields(values))}
-    request = _validate(source, values)
+    typed_paths = {place: put(values, place, _ID_TO_COME) for place in list(_local_fields(values))}
+    request = _validate(source, kind, values)
+    if params:
+        source = replace(source, overridden=_override(values, request, params))
+        request = _validate(source, kind, values)
     local_paths = {place: _local_path(source, place, typed) for place, typed in typed_paths.items()}
-    job_file = JobFile(source, request.model_dump(mode="json", exclude_unset=True), local_paths)
+    job_file = JobFile(source, kind, request.model_dump(mode="json", exclude_unset=True), local_paths)
     try:
-        _check_with_trainer(request)
+        if isinstance(request, requests.Job):
+            _check_with_trainer(request)
     except InvalidInput as error:
         raise job_file.refused(error.errors) from None
     return job_file
@@ -111,8 +126,7 @@ def _text(path: Path) -> str:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        advice = f"Name a job file, or a folder that has a {DEFAULT_NAME}."
-        raise TrainshedError(f"Cannot read {path}: {error.strerror}. {advice}") from None
+        raise TrainshedError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise TrainshedError(f"{path} is over {MAX_BYTES // 1024**2} MiB, too large for a job file.")
     try:
@@ -122,77 +136,66 @@ def _text(path: Path) -> str:
         raise syntax.Mistake(line, "this is not UTF-8; save the file with that encoding") from None
 
 
-def _datafile_fields(values: object) -> Iterator[Location]:
-    """Where there is text in place of a datafile's id. Whatever has another shape is left to validation."""
-    for name, value in _mapping_at(values, "solver", "spec").items():
-        if name.endswith("_datafile_id") and isinstance(value, str):
-            yield "solver", "spec", name
-    for split in (splits := _mapping_at(values, "dataset", "splits")):
-        if isinstance(paths := _mapping_at(splits, split).get("datafile_ids"), list):
-            for index, path in enumerate(paths):
-                if isinstance(path, str):
-                    yield "dataset", "splits", split, "datafile_ids", index
+def _local_fields(values: object) -> Iterator[Location]:
+    """Where there is a path in place of a datafile's id. Whatever has another shape is left to validation."""
+    holders: list[tuple[str, ...]] = [(), ("spec",), ("solver", "spec"), ("init",), ("job", "init")]
+    for splits in (("splits",), ("dataset", "splits")):
+        holders += [(*splits, name) for name in _mapping_at(values, *splits)]
+    for holder in holders:
+        for name, value in _mapping_at(values, *holder).items():
+            if name.endswith("datafile_id") and _is_path(value):
+                yield *holder, name
+            elif name == "datafile_ids" and isinstance(value, list):
+                for index, each in enumerate(value):
+                    if _is_path(each):
+                        yield *holder, name, index
 
 
-def _mapping_at(value: object, *names: str) -> dict[str, object]:
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and not is_datafile_id(value)
+
+
+def _mapping_at(value: object, *names: str) -> dict[str, Any]:
     for name in names:
         value = value.get(name) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
-def _validate(source: Source, values: object) -> _Request:
+def _validate(source: Source, kind: Kind, values: object) -> BaseModel:
     try:
-        request = _Request.model_validate(values, strict=False)  # numbers and booleans are still text
-    except ValidationError as error:
-        raise source.error(*map(_explain, error.errors())) from None
-    if request.dataset and request.dataset_id:
-        raise source.error((("dataset_id",), "give either `dataset_id` or `dataset`"))
-    return request
+        return requests.validate(_SCHEMAS[kind], values)
+    except requests.Invalid as invalid:
+        raise source.error(*invalid.mistakes) from None
 
 
-def _explain(error: ErrorDetails) -> tuple[Location, str]:
-    location = as_written(error["loc"])
-    match error["type"]:
-        case "extra_forbidden":
-            return location, _unknown_field(str(location[-1]))
-        case "union_tag_not_found":
-            return (*location, "trainer"), f"is required: {' or '.join(TRAINERS)}"
-        case "union_tag_invalid":
-            return (*location, "trainer"), f"must be {' or '.join(TRAINERS)}, not {error['ctx']['tag']!r}"
-        case "missing":
-            return location, "is required"
-        case "list_type":
-            return location, "must be a list, such as [one, two]"
-        case "dict_type" | "model_type" | "model_attributes_type":
-            return location, "must hold `name: value` lines, with a space after each colon"
-        case "string_type" if isinstance(error["input"], dict):
-            return location, "must be text; put text that holds `: ` or braces in quotes"
-    return location, cause_of(error)
-
-
-def _unknown_field(name: str) -> str:
-    schema = _Request.model_json_schema()
-    known = {field for model in (schema, *schema["$defs"].values()) for field in model.get("properties", ())}
-    if name in known:
-        return "does not belong here; check its indentation"
-    similar = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
-    return f"unknown field; did you mean `{similar[0]}`?" if similar else "unknown field"
+def _override(values: dict[str, Any], request: BaseModel, typed: Sequence[str]) -> list[Location]:
+    """Set these params in the values of a valid request, and return where."""
+    is_sweep = isinstance(request, requests.Sweep)
+    params = (values.setdefault("job", {}) if is_sweep else values).setdefault("params", {})
+    known = _mapping_at(values, "solver", "params") | params
+    overrides = assignments.params(typed)
+    for name in overrides:
+        if name in _mapping_at(values, "space"):
+            raise TrainshedError(f"--param {name}: the sweep chooses this one; change its `space`")
+        if name not in known and isinstance(known.get(outer := name.partition(".")[0]), dict):
+            raise TrainshedError(
+                f"--param {name}: a param is replaced whole, as in '{outer}={{name: value}}'"
+            )
+    params.update(overrides)
+    return [("job", "params", name) if is_sweep else ("params", name) for name in overrides]
 
 
 def _local_path(source: Source, location: Location, typed: str) -> Path:
     if not typed or "\0" in typed:
         raise source.error((location, "must name a file or folder; `.` is the job file's own"))
+    path = source.path.parent / (Path(typed).expanduser() if typed.partition("/")[0] == "~" else typed)
     try:
-        path = source.path.parent / (Path(typed).expanduser() if typed.partition("/")[0] == "~" else typed)
-        path.stat()
+        require_uploadable(path)
     except OSError as error:
-        raise source.error(
-            (location, f"{path}: {error.strerror}; paths start at the job file's folder")
-        ) from None
-    if not (path.is_file() or path.is_dir()):
-        raise source.error((location, f"{path} is neither a file nor a folder"))
-    if path.is_file() and path.stat().st_size == 0:
-        raise source.error((location, f"{path} is empty"))
+        cause = f"{path}: {error.strerror}; paths start at the job file's folder"
+        raise source.error((location, cause)) from None
+    except TrainshedError as error:
+        raise source.error((location, error.message)) from None
     return path
 
 
@@ -210,7 +213,7 @@ class _NoSources:
         raise _OnlyTheServerKnows
 
 
-def _check_with_trainer(request: _Request) -> None:
+def _check_with_trainer(request: requests.Job) -> None:
     solver, dataset, facts = request.solver, request.dataset, None
     if solver is None or (dataset is None and (request.dataset_id or solver.dataset_id)):
         return

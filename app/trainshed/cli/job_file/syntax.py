@@ -63,10 +63,18 @@ def parse(text: str) -> Node:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Mistake(line, f"remove the control character U+{error.character:04X}") from None
     if not documents:
-        raise Mistake(1, "the file is empty; it needs at least a `solver`")
+        raise Mistake(1, "the file is empty")
     if len(documents) > 1:
-        raise Mistake(documents[1].line, "a second YAML document starts here; a job file holds one job")
+        raise Mistake(documents[1].line, "a second YAML document starts here; a file holds one request")
     return documents[0]
+
+
+def parse_value(text: str) -> Node:
+    """What follows `NAME=` in a command. It is YAML only if it starts with a bracket, a quote or a tag."""
+    text = text.strip(" ")
+    if not text.startswith(("[", "{", '"', "'", "!!")):
+        return _plain(1, text)
+    return parse(text)
 
 
 def line_of(root: Node, location: tuple[str | int, ...]) -> int:
@@ -143,16 +151,21 @@ def _scalar(event: yaml.ScalarEvent, in_brackets: bool) -> Scalar:
         raise _unknown_tag(line, event.tag)
     if event.style or event.tag:
         return Scalar(line, text, quoted=True)
+    scalar = _plain(line, text)
+    # YAML joins an unquoted value with the deeper lines after it, which hides these two slips.
+    if event.end_mark is not None and event.end_mark.line + 1 > line and (in_brackets or " - " in text):
+        slip = "add the missing comma or bracket" if in_brackets else "line up the list's dashes"
+        raise Mistake(line, f"{text!r} runs over several lines; {slip}, or put it in quotes")
+    return scalar
+
+
+def _plain(line: int, text: str) -> Scalar:
     if found := _LOOKALIKES.search(text):
         raise Mistake(
             line,
             f"{text!r} has U+{ord(found[0]):04X} where YAML needs a plain {found.lastgroup}; "
             "retype it or, if it is meant, put the text in quotes",
         )
-    # YAML joins an unquoted value with the deeper lines after it, which hides these two slips.
-    if event.end_mark is not None and event.end_mark.line + 1 > line and (in_brackets or " - " in text):
-        slip = "add the missing comma or bracket" if in_brackets else "line up the list's dashes"
-        raise Mistake(line, f"{text!r} runs over several lines; {slip}, or put it in quotes")
     return Scalar(line, text, quoted=False)
 
 

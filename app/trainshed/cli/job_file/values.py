@@ -13,8 +13,7 @@ from trainshed.cli.job_file.syntax import MAX_DEPTH, Mapping, Mistake, Node, Sca
 
 Location = tuple[str | int, ...]
 
-_PARAMS = (("params",), ("solver", "params"))
-_TEXT_MAPPINGS = (("solver", "spec", "env"), ("solver", "spec", "metrics"))
+_TEXT_MAPPINGS = (("spec", "env"), ("spec", "metrics"))
 
 _NULLS = ("null", "Null", "NULL", "~")
 _BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
@@ -52,10 +51,17 @@ def to_json(node: Node, location: Location = ()) -> JsonValue:
         raise Mistake(node.line, f"{field_name(location)} has no value; give it one after `: `, or remove it")
     if node.quoted:
         return node.text
-    if any(location[: len(params)] == params for params in _PARAMS):
+    if _holds_a_param(location):
         return _param(node, location)
-    is_text = isinstance(location[-1], int) or location[:-1] in _TEXT_MAPPINGS
+    is_text = isinstance(location[-1], int) or location[-3:-1] in _TEXT_MAPPINGS
     return None if node.text in _NULLS and not is_text else node.text
+
+
+def _holds_a_param(location: Location) -> bool:
+    match location:
+        case ("params", *_) | ("solver" | "job", "params", *_) | ("space", _, "values" | "when", *_):
+            return True
+    return False
 
 
 def _param(node: Scalar, location: Location) -> JsonValue:

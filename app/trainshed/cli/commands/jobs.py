@@ -1,0 +1,187 @@
+"""`trainshed jobs`"""
+
+from typing import Annotated
+
+import typer
+
+from trainshed.cli import output
+from trainshed.cli.commands.options import (
+    Changes,
+    Everyones,
+    File,
+    Folder,
+    Id,
+    Json,
+    Limit,
+    Params,
+    Target,
+    UserId,
+)
+from trainshed.cli.commands.verbs import Resource, connect
+from trainshed.cli.terminal import say, transfer
+from trainshed.domain.errors import TrainshedError
+
+jobs = Resource("training_jobs", "job", "Training jobs.", ["id", "state", "created_at", "name", "metrics"])
+
+_ById = Annotated[str | None, typer.Option(metavar="ID", help="Only the jobs of this one.")]
+
+
+@jobs.app.command("list")
+def list_(
+    state: Annotated[list[str] | None, typer.Option(help="Repeat it for any of several.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Repeat it for all of several.")] = None,
+    name: Annotated[str | None, typer.Option(help="Only jobs with this name.")] = None,
+    solver_id: _ById = None,
+    dataset_id: _ById = None,
+    sweep_id: _ById = None,
+    pinned: Annotated[bool | None, typer.Option("--pinned/--not-pinned", show_default=False)] = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="Such as started_at, or -metrics.accuracy.")
+    ] = None,
+    everyones: Everyones = False,
+    user_id: UserId = None,
+    limit: Limit = None,
+    as_json: Json = False,
+) -> None:
+    """List your jobs, newest first."""
+    jobs.show_list(
+        limit,
+        as_json,
+        everyones,
+        user_id=user_id,
+        state=state,
+        tag=tag,
+        name=name,
+        solver_id=solver_id,
+        dataset_id=dataset_id,
+        sweep_id=sweep_id,
+        pinned=pinned,
+        sort=sort,
+    )
+
+
+@jobs.app.command()
+def create(
+    path: File,
+    params: Params = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Have the server check it, and keep nothing.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Create a job from a job file, and print its id."""
+    from trainshed.cli import running
+
+    if dry_run:
+        running.dry_run(path, params or (), as_json)
+    else:
+        running.create(path, "job", params or (), as_json)
+
+
+jobs.offer_get()
+jobs.offer_wait()
+jobs.offer_logs()
+
+
+@jobs.app.command()
+def metrics(
+    id: Id, name: Annotated[str | None, typer.Option(help="Only this metric.")] = None, as_json: Json = False
+) -> None:
+    """List every point of a job's metrics."""
+    with connect() as client:
+        output.many(
+            client.training_jobs.metrics(id, name=name), ["time", "attempt", "step", "name", "value"], as_json
+        )
+
+
+@jobs.app.command()
+def history(id: Id, as_json: Json = False) -> None:
+    """List a job's changes of state."""
+    with connect() as client:
+        output.many(client.training_jobs.history(id), ["time", "attempt", "state", "reason.message"], as_json)
+
+
+@jobs.app.command()
+def artifacts(id: Id, as_json: Json = False) -> None:
+    """List the files that a job left."""
+    with connect() as client:
+        output.many(client.training_jobs.artifacts(id), ["size", "path"], as_json)
+
+
+@jobs.app.command()
+def manifest(id: Id, as_json: Json = False) -> None:
+    """Show where a job's model came from."""
+    with connect() as client:
+        output.one(client.training_jobs.manifest(id), as_json)
+
+
+@jobs.app.command()
+def download(
+    id: Id,
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[ARTIFACT]...", help="Only these, such as checkpoint/.")
+    ] = None,
+    folder: Folder = None,
+) -> None:
+    """Save a job's model/ and output/, as `run` does."""
+    from trainshed.cli import results
+
+    with connect(patient=True) as client:
+        job = client.training_jobs.get(id)
+        folder = folder or results.DEFAULT_PARENT / job.id
+        if paths:
+            results.download_some(client, job, paths, folder)
+        elif job.is_final:
+            results.require_replaceable(folder)
+            results.download(client, job, folder)
+        else:
+            raise TrainshedError(f"{id} is still {job.state}. Run `trainshed jobs wait {id}` first.")
+
+
+@jobs.app.command()
+def model(id: Id, target: Target = ".") -> None:
+    """Save a job's model as one file."""
+    with connect(patient=True) as client, transfer(id) as progress:
+        say(f"Saved {client.training_jobs.download_model(id, target, progress=progress)}")
+
+
+@jobs.app.command()
+def edit(id: Id, changes: Changes, as_json: Json = False) -> None:
+    """Change a job's name, tags, priority, visibility or pinned.
+
+    For example: priority=5 pinned=true 'tags=[best, nightly]'
+    """
+    from trainshed.cli.job_file import assignments
+    from trainshed.schemas.jobs import JobPatch
+
+    patch = assignments.changes(JobPatch, changes)
+    with connect() as client:
+        output.brief(client.training_jobs.edit(id, patch), f"{id} is changed.", as_json)
+
+
+@jobs.app.command()
+def retry(
+    id: Id,
+    changes: Annotated[list[str] | None, typer.Argument(metavar="[FIELD=VALUE]...")] = None,
+    params: Params = None,
+    as_json: Json = False,
+) -> None:
+    """Start a new job from a job's last checkpoint, and print its id.
+
+    It can change params, resources, timeout_seconds and max_retries. For example: resources.memory_mb=8000
+    """
+    from trainshed.cli.job_file import assignments
+    from trainshed.schemas.jobs import RetryRequest
+
+    typed = [*(changes or ()), *(f"params.{each}" for each in params or ())]
+    with connect() as client:
+        job = client.training_jobs.retry(
+            id, assignments.changes(RetryRequest, typed, client.training_jobs.get(id))
+        )
+    output.brief(job, job.id, as_json)
+
+
+jobs.offer_action("pause", "Stop a job at a checkpoint, until it is resumed.")
+jobs.offer_action("resume", "Queue a paused job again.")
+jobs.offer_action("cancel", "Stop a job for good.")
+jobs.offer_delete()

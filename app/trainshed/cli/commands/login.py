@@ -1,0 +1,44 @@
+"""`trainshed login` and `logout`"""
+
+from typing import Annotated
+
+import typer
+
+from trainshed.cli.terminal import say
+from trainshed.domain.errors import TrainshedError
+
+
+def login(
+    url: Annotated[
+        str | None, typer.Argument(metavar="[URL]", help="The server. Default: TRAINSHED_URL.")
+    ] = None,
+) -> None:
+    """Save a server and your token, which is read from a prompt or from stdin."""
+    from trainshed.cli import credentials
+    from trainshed.client import Client
+    from trainshed.settings import ClientSettings, Settings, load
+
+    configured = load(ClientSettings)
+    if not (url := url or configured.url):
+        raise TrainshedError("Name the server, as in `trainshed login https://trainshed.example.com`.")
+    Client(url, "unused").close()  # a wrong URL should be refused before the token is asked for
+    saved = credentials.Login(url.strip().rstrip("/"), credentials.read_hidden("token").strip())
+    with Client(saved.url, saved.token, retry_seconds=0) as client:
+        user = client.users.me()
+    path = credentials.save(load(Settings).data_dir, saved)
+    say(f"Logged in to {saved.url} as {user.username}. The token is in {path}.")
+    if configured.url and not saved.is_for(configured.url):
+        say("TRAINSHED_URL names another server, and wins until you unset it.")
+    if configured.token and configured.token.get_secret_value() != saved.token:
+        say("TRAINSHED_TOKEN holds another token, and wins until you unset it.")
+
+
+def logout() -> None:
+    """Forget the saved server and token."""
+    from trainshed.cli import credentials
+    from trainshed.settings import Settings, load
+
+    if credentials.forget(load(Settings).data_dir):
+        say("Logged out. The token itself works until `trainshed tokens delete` revokes it.")
+    else:
+        say("No login was saved.")
