@@ -83,6 +83,7 @@ ROUTES = {
     "GET /v1/training-jobs/{id}/logs/{stream}": Route(READ),
     "GET /v1/training-jobs/{id}/metrics": Route(READ),
     "GET /v1/training-jobs/{id}/history": Route(READ),
+    "GET /v1/training-jobs/{id}/events": Route(READ),
     "GET /v1/training-jobs/{id}/artifacts": Route(READ),
     "GET /v1/training-jobs/{id}/artifacts/{path}": Route(READ),
     "GET /v1/training-jobs/{id}/model": Route(READ),

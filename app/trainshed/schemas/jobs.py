@@ -8,7 +8,6 @@ from trainshed.domain.states import JobState, Outcome, Reason
 from trainshed.schemas.common import (
     Document,
     NotNull,
-    PageQuery,
     Progress,
     Resource,
     ResourceQuery,
@@ -169,19 +168,6 @@ class TrainingJob(Resource):
     """Null until the job has succeeded and left a model."""
     started_at: datetime | None
     finished_at: datetime | None
-
-
-class MetricQuery(PageQuery):
-    name: Name | None = None
-    limit: int = Field(default=1000, ge=1, le=10_000)
-
-
-class MetricPoint(Document):
-    name: str
-    step: int
-    value: float | None
-    time: datetime
-    attempt: int
 
 
 class RankRecord(Document):

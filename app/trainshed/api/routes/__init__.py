@@ -3,6 +3,7 @@
 from trainshed.api.routes import (
     datafiles,
     datasets,
+    events,
     health,
     manifests,
     predictions,
@@ -20,6 +21,7 @@ ROUTERS = (
     datasets.router,
     solvers.router,
     training_jobs.router,
+    events.router,
     manifests.router,
     sweeps.router,
     predictions.router,

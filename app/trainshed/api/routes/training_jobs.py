@@ -24,11 +24,10 @@ from trainshed.schemas.jobs import (
     JobPatch,
     JobQuery,
     JobRequest,
-    MetricPoint,
-    MetricQuery,
     RetryRequest,
     TrainingJob,
 )
+from trainshed.schemas.metrics import MetricPoint, MetricQuery
 from trainshed.services import artifacts, jobs, metrics, retrying, submission, training_jobs
 
 router = resource_router("training-jobs")
