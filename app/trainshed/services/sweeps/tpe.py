@@ -1,5 +1,7 @@
 """Optuna's TPE sampler, on a study that is rebuilt each time, so that no process has to remember one."""
 
+import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +15,7 @@ from trainshed.domain.dimensions import Choice, Dimension, LogUniform
 from trainshed.domain.spaces import Point, Space
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
+warnings.filterwarnings("ignore", "`gamma` has been deprecated")
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,14 @@ def suggest(space: Space, history: Iterable[Observation], seeds: Iterable[int]) 
 
     points = []
     for seed in seeds:
-        study.sampler = optuna.samplers.TPESampler(seed=seed)
+        study.sampler = optuna.samplers.TPESampler(seed=seed, gamma=_count_as_good)
         points.append(space.point(partial(choose, study.ask())))
     return points
+
+
+def _count_as_good(trials: int) -> int:
+    """A fifth. Optuna's tenth leaves a sweep of a few dozen trials circling two or three points."""
+    return min(math.ceil(trials / 5), 25)
 
 
 class _Axis:
