@@ -9,11 +9,7 @@ from sqlalchemy import text
 from trainshed.domain.errors import TrainshedError
 from trainshed.store.database import Database, Lock, Transaction
 
-
-def alembic_config(transaction: Transaction) -> Config:
-    config = Config(attributes={"connection": transaction.connection()})
-    config.set_main_option("script_location", "trainshed_migrations:.")
-    return config
+VERSION_TABLE = "alembic_version"
 
 
 def migrate(database: Database) -> None:
@@ -22,7 +18,13 @@ def migrate(database: Database) -> None:
         transaction.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
         transaction.lock(Lock.MIGRATION)
         if not _is_current(transaction):
-            command.upgrade(alembic_config(transaction), "head")
+            upgrade(transaction, "head")
+
+
+def upgrade(transaction: Transaction, revision: str) -> None:
+    config = _config()
+    config.attributes["connection"] = transaction.connection()
+    command.upgrade(config, revision)
 
 
 def require_current(database: Database) -> None:
@@ -31,9 +33,26 @@ def require_current(database: Database) -> None:
             raise TrainshedError("The database's schema is missing or old. Run `trainshed migrate`.")
 
 
+def require_known(revision: str, holder: str) -> None:
+    if revision not in {
+        script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()
+    }:
+        raise TrainshedError(f"{holder} has schema {revision}, from a newer Trainshed. Upgrade this one.")
+
+
+def head() -> str:
+    [revision] = ScriptDirectory.from_config(_config()).get_heads()
+    return revision
+
+
 def _is_current(transaction: Transaction) -> bool:
-    scripts = ScriptDirectory.from_config(alembic_config(transaction))
     revision = MigrationContext.configure(transaction.connection()).get_current_revision()
-    if revision is not None and revision not in {script.revision for script in scripts.walk_revisions()}:
-        raise TrainshedError(f"The database has schema {revision}, from a newer Trainshed. Upgrade this one.")
-    return revision == scripts.get_current_head()
+    if revision is not None:
+        require_known(revision, "The database")
+    return revision == head()
+
+
+def _config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", "trainshed_migrations:.")
+    return config
