@@ -4,20 +4,19 @@ import time
 
 from sqlalchemy import select
 
-from trainshed.domain.errors import Conflict, InvalidInput, StaleVersion, TooLarge
+from trainshed.domain.errors import Conflict, InvalidInput, TooLarge
 from trainshed.domain.ids import new_id
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness
 from trainshed.schemas.datafiles import Datafile, DatafileQuery, UploadQuery
-from trainshed.services import access, blobs, jobs, pages, storage, uses
+from trainshed.schemas.patches import DatafilePatch
+from trainshed.services import access, blobs, edits, jobs, pages, storage, transitions, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.blobs import Blob
 from trainshed.services.idempotency import Once
 from trainshed.store.database import Transaction
 from trainshed.store.tables.datafiles import DatafileRow, ImportRow
-
-_UPLOAD_VERSION = 1
 
 
 class NotReady(Conflict):
@@ -103,26 +102,36 @@ def list_(backend: Backend, caller: Caller, query: DatafileQuery) -> Page[Datafi
     return Page(items=[document(row, by_id.get(row.id)) for row in found], next_cursor=cursor)
 
 
+def edit(
+    backend: Backend, caller: Caller, id: str, patch: DatafilePatch, versions: jobs.Versions
+) -> Datafile:
+    def decision(tx: Transaction) -> Datafile:
+        row = access.changeable(tx, caller, DatafileRow, id)
+        if (job := tx.get(ImportRow, id)) is not None:  # whose visibility is that of the log
+            edits.apply_to_job(tx, job, patch, versions)
+        edits.apply_to_row(tx, row, patch, None if job else versions)
+        return document(row, job)
+
+    return transitions.decide(backend, decision)
+
+
 def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -> None:
     with backend.transaction() as tx:
         row = access.changeable(tx, caller, DatafileRow, id)
         # The job before the datafile, which is the order in which a worker locks them to publish.
         if (job := tx.get(ImportRow, id)) is not None:
             jobs.remove(backend, tx, job, versions)
-        elif versions is not None and _UPLOAD_VERSION not in versions:
-            raise StaleVersion(f"The datafile is at version {_UPLOAD_VERSION}. Read it again.")
         uses.lock_unused(tx, row)
-        uses.remove(tx, row)
-        if job is None:  # an import's bytes were counted as its job's
+        if job is None:  # an import's version and bytes are its job's
+            jobs.require_version(row, versions)
             storage.record(tx, row.user_id, storage.Part.DATAFILES, -(row.size or 0))
+        uses.remove(tx, row)
         blobs.release(backend, tx, [row.blob_key] if row.blob_key else [])
 
 
 def document(row: DatafileRow, job: ImportRow | None) -> Datafile:
     if job is None:
-        return Datafile.from_row(
-            row, version=_UPLOAD_VERSION, state=Readiness.READY, reason=None, url=None, progress=None
-        )
+        return Datafile.from_row(row, state=Readiness.READY, reason=None, url=None, progress=None)
     if job.state in (JobState.FAILED, JobState.CANCELLED):
         state = Readiness.FAILED
     else:

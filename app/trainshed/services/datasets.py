@@ -19,10 +19,12 @@ from trainshed.domain.splitting import splits_after_carving
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
+from trainshed.schemas.patches import ResourcePatch
 from trainshed.services import (
     access,
     artifacts,
     data_roots,
+    edits,
     jobs,
     pages,
     scheduling,
@@ -115,6 +117,10 @@ def list_(backend: Backend, caller: Caller, query: ResourceQuery) -> Page[Datase
         rows = access.listable(caller, DatasetRow, query)
         found, cursor = pages.fetch(tx, rows, query, [DatasetRow.seq], descending=True)
         return Page(items=[_document(row) for row in found], next_cursor=cursor)
+
+
+def edit(backend: Backend, caller: Caller, id: str, patch: ResourcePatch, versions: jobs.Versions) -> Dataset:
+    return _document(edits.edit_job(backend, caller, DatasetRow, id, patch, versions))
 
 
 def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -> None:

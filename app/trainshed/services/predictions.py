@@ -5,10 +5,12 @@ from trainshed.domain.ids import new_id
 from trainshed.domain.resources import Ability, Resources
 from trainshed.schemas.common import Page
 from trainshed.schemas.jobs import JobResources
+from trainshed.schemas.patches import ResourcePatch
 from trainshed.schemas.predictions import Prediction, PredictionQuery, PredictionRequest
 from trainshed.services import (
     access,
     assignments,
+    edits,
     jobs,
     pages,
     scheduling,
@@ -80,6 +82,12 @@ def list_(backend: Backend, caller: Caller, query: PredictionQuery) -> Page[Pred
     with backend.transaction() as tx:
         found, cursor = pages.fetch(tx, rows, query, [PredictionRow.seq], descending=True)
         return Page(items=[_document(row) for row in found], next_cursor=cursor)
+
+
+def edit(
+    backend: Backend, caller: Caller, id: str, patch: ResourcePatch, versions: jobs.Versions
+) -> Prediction:
+    return _document(edits.edit_job(backend, caller, PredictionRow, id, patch, versions))
 
 
 def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions) -> None:

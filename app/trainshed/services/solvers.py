@@ -1,4 +1,4 @@
-"""Solvers: a trainer's spec with its defaults. One never changes."""
+"""Solvers: a trainer's spec with its defaults. Only its name and visibility can change."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,8 +10,9 @@ from trainshed.domain.errors import InvalidInput
 from trainshed.domain.ids import new_id
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, ResourceQuery, Visibility
+from trainshed.schemas.patches import ResourcePatch
 from trainshed.schemas.solvers import InlineSolver, Solver, SolverRequest
-from trainshed.services import access, datafiles, datasets, pages, uses
+from trainshed.services import access, datafiles, datasets, edits, jobs, pages, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
@@ -91,8 +92,16 @@ def list_(backend: Backend, caller: Caller, query: ResourceQuery) -> Page[Solver
         )
 
 
-def delete(backend: Backend, caller: Caller, id: str) -> None:
+def edit(backend: Backend, caller: Caller, id: str, patch: ResourcePatch, versions: jobs.Versions) -> Solver:
+    with backend.transaction() as tx:
+        row = access.changeable(tx, caller, SolverRow, id)
+        edits.apply_to_row(tx, row, patch, versions)
+        return Solver.from_row(row)
+
+
+def delete(backend: Backend, caller: Caller, id: str, versions: jobs.Versions = None) -> None:
     with backend.transaction() as tx:
         row = access.changeable(tx, caller, SolverRow, id)
         uses.lock_unused(tx, row)
+        jobs.require_version(row, versions)
         uses.remove(tx, row)

@@ -10,7 +10,7 @@ from trainshed.store.tables.secrets import Sealed
 
 
 class DatafileRow(Owned):
-    """Its three columns are null until its import, if it has one, succeeds."""
+    """Its content's three columns are null until its import, if it has one, succeeds."""
 
     __tablename__ = "datafiles"
     __table_args__ = (Index(None, "user_id", "seq"), Index(None, "sha256"))
@@ -19,6 +19,8 @@ class DatafileRow(Owned):
     blob_key: Mapped[str | None] = mapped_column(ForeignKey("blobs.key"), index=True)
     size: Mapped[int | None] = mapped_column(BigInteger)
     sha256: Mapped[str | None]
+    version: Mapped[int] = mapped_column(default=1)
+    """An upload's. An imported datafile shows its job's."""
 
 
 class ImportRow(Sealed, JobRow):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sqlalchemy import Index
-from sqlalchemy.orm import Mapped
+from sqlalchemy.orm import Mapped, mapped_column
 
 from trainshed.store.tables.base import Owned
 
@@ -16,3 +16,4 @@ class SolverRow(Owned):
     spec: Mapped[dict[str, Any]]
     dataset_id: Mapped[str | None]
     params: Mapped[dict[str, Any]]
+    version: Mapped[int] = mapped_column(default=1)
