@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Text, bindparam, func, select
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 
+from trainshed.domain.errors import InvalidInput
 from trainshed.schemas.common import Page
 from trainshed.schemas.metrics import MetricPoint, MetricQuery
 from trainshed.services import access, leases, pages, thinning
@@ -86,6 +87,19 @@ def list_(backend: Backend, caller: Caller, job_id: str, query: MetricQuery) -> 
     rows = select(MetricRow).where(MetricRow.job_id == job_id)
     with backend.transaction() as tx:
         access.readable(tx, caller, TrainingJobRow, job_id)
+        if query.thin:
+            return _thinned(tx, job_id, query)
         if query.name is None:
             return pages.page(tx, rows, query, [MetricRow.attempt, MetricRow.seq], MetricPoint)
         return pages.page(tx, rows.filter_by(name=query.name), query, [MetricRow.number], MetricPoint)
+
+
+def _thinned(tx: Transaction, job_id: str, query: MetricQuery) -> Page[MetricPoint]:
+    if query.name is None:
+        raise InvalidInput("name", "is required with `thin`; the job's `metrics` has the names")
+    if query.cursor is not None:
+        raise InvalidInput("cursor", "cannot be combined with `thin`, which gives a single page")
+    if query.limit < thinning.MIN_POINTS:
+        raise InvalidInput("limit", f"should be at least {thinning.MIN_POINTS} with `thin`")
+    points = thinning.thin(tx, job_id, query.name, query.limit)
+    return Page(items=[MetricPoint.model_validate(point) for point in points], next_cursor=None)
