@@ -4,11 +4,12 @@ import hmac
 import logging
 from contextlib import suppress
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, union
 
 from trainshed.domain.errors import Conflict
 from trainshed.domain.sealing import KEY_ID_BYTES, Keyring
 from trainshed.services.backend import Backend
+from trainshed.store.database import Transaction
 from trainshed.store.tables.datafiles import ImportRow
 from trainshed.store.tables.secrets import Sealed, SecretRow
 from trainshed.store.tables.webhooks import WebhookRow
@@ -35,6 +36,15 @@ def fingerprints(backend: Backend, text: str) -> list[str]:
     """One for each key, to recognise a text by. A plain hash would let a password in it be guessed."""
     keys = [key.get_secret_value() for key in backend.settings.secret_key]
     return [hmac.digest(key.encode(), text.encode(), "sha256").hex() for key in (*keys, "")]
+
+
+def key_ids(backend: Backend) -> set[str]:
+    return {id.hex() for id in _keyring(backend).key_ids}
+
+
+def key_ids_in_use(tx: Transaction) -> set[str]:
+    ids = (select(func.substr(table.sealed, 1, KEY_ID_BYTES)) for table in _TABLES.values())
+    return {id.hex() for id in tx.scalars(union(*ids)) if id is not None}
 
 
 def reseal(backend: Backend) -> None:
