@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, PartialCredentialsError
 
-from trainshed.domain.errors import JobFailure, Unavailable
+from trainshed.domain.errors import JobFailure
+from trainshed.store import s3_client
 from trainshed.store.blobs.protocol import READ_BYTES
 
 _GONE_OR_CHANGED = ("NoSuchKey", "PreconditionFailed", "InvalidRange")
@@ -27,18 +28,9 @@ class Bucket:
     """An outage raises Unavailable, and a refusal that waiting will not cure raises JobFailure."""
 
     def __init__(self, name: str) -> None:
-        import boto3  # it costs time and memory that a worker without S3 need not spend
-        from botocore.config import Config
-
         self.name = name
-        config = Config(
-            s3={"addressing_style": "path"},
-            connect_timeout=5,
-            retries={"mode": "standard"},
-            max_pool_connections=64,
-        )
         with self._errors(""):
-            self._client = boto3.Session().client("s3", config=config)
+            self._client = s3_client.connect()
 
     def close(self) -> None:
         self._client.close()
@@ -60,9 +52,9 @@ class Bucket:
             )
             with closing(found["Body"]) as body:
                 # Not every S3-compatible server heeds If-Match.
-                if (found["ETag"].strip('"'), found["ContentLength"]) != (
-                    stored.etag.strip('"'),
-                    stop - start,
+                if (
+                    found["ETag"].strip('"') != stored.etag.strip('"')
+                    or found["ContentLength"] != stop - start
                 ):
                     raise ObjectChanged
                 yield from body.iter_chunks(READ_BYTES)
@@ -72,16 +64,16 @@ class Bucket:
         try:
             yield
         except ClientError as error:
-            code = error.response.get("Error", {}).get("Code")
+            code = s3_client.code_of(error)
             if code in _GONE_OR_CHANGED and error.operation_name == "GetObject":
                 raise ObjectChanged from error
             if code in _PASSING or error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
-                raise Unavailable(f"S3 answered {code} to {error.operation_name}.") from error
+                raise s3_client.outage(error) from error
             raise self._unreachable(key, f"S3 answered {code}") from error
         except (NoCredentialsError, PartialCredentialsError) as error:
             raise self._unreachable(key, "the worker has no AWS keys") from error
         except BotoCoreError as error:
-            raise Unavailable(f"S3 cannot be used ({type(error).__name__}).") from error
+            raise s3_client.outage(error) from error
 
     def _unreachable(self, key: str, cause: str) -> JobFailure:
         url = f"s3://{self.name}/{key}"

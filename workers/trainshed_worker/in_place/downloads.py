@@ -11,7 +11,7 @@ from trainshed.domain.locations import Location
 from trainshed.store.buckets import Bucket, ObjectChanged, StoredObject
 from trainshed_worker.archives.entries import collision
 from trainshed_worker.control import Control
-from trainshed_worker.in_place import listings
+from trainshed_worker.in_place import listings, outages
 
 PART_BYTES = 32 * 1024**2
 _THREADS = 16
@@ -42,7 +42,7 @@ def download(control: Control, location: Location, listing: Path, folder: Path) 
                         file.write(piece)
 
             try:
-                control.persist(fetch_the_rest, grace_seconds=0)
+                outages.outlast(control, location, fetch_the_rest)
             except ObjectChanged:
                 raise listings.has_changed(listings.place_of(location, part.stored)) from None
 

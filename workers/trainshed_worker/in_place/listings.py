@@ -14,6 +14,7 @@ from trainshed_worker.archives import Intake
 from trainshed_worker.archives.entries import collision, safe_path
 from trainshed_worker.archives.messages import Examples, quoted
 from trainshed_worker.context import RankContext
+from trainshed_worker.in_place import outages
 from trainshed_worker.preparation.staging import temporary_index
 
 # How the S3 console and Hadoop mark a folder.
@@ -82,7 +83,7 @@ def _listed(context: RankContext, location: Location) -> Iterator[StoredObject]:
 
         def page(prefix: str, token: str | None = None) -> tuple[list[StoredObject], str | None]:
             context.control.check()
-            return context.control.persist(partial(bucket.page, prefix, token), grace_seconds=0)
+            return outages.outlast(context.control, location, partial(bucket.page, prefix, token))
 
         objects, token = page(_prefix(location))
         if not objects and not token:
