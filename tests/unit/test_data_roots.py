@@ -53,6 +53,14 @@ def test_a_url_outside_the_roots_or_touching_the_services_storage_is_refused(set
     assert caught.value.code == "outside_data_roots"
 
 
+@pytest.mark.parametrize("inside", ["{root}/service/data/work", "{root}/cache/datasets", "/proc/self"])
+def test_listing_the_services_own_files_as_a_root_opens_nothing(settings, root, inside):
+    url = f"file://{inside.format(root=root)}"
+    settings.data_roots = (url,)
+    with pytest.raises(JobFailure, match="own storage"):
+        data_roots.admit(settings, url)
+
+
 def test_a_directory_of_blobs_is_refused(settings, root):
     settings.blob_url = str(root / "set" / "deep")
     with pytest.raises(JobFailure, match="own storage"):

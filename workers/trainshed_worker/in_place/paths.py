@@ -25,6 +25,19 @@ def locate(settings: Settings, location: Location) -> Path:
         return real
 
 
+@contextmanager
+def held(real: Path) -> Iterator[int]:
+    """A descriptor to bind in place of what `locate` gave, which may since have been swapped for a link."""
+    with _reporting_absence(str(real)):
+        descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        if Path(f"/proc/self/fd/{descriptor}").readlink() != real:
+            raise _unsafe(str(real), "was replaced while the job was starting. Retry the job.")
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def count_files(real: Path, check: Callable[[], None]) -> int:
     """Also refuses whatever would lead a reader out of `real`."""
     if real.is_file():
