@@ -2,6 +2,7 @@
 
 import io
 import struct
+import zlib
 
 import pytest
 from PIL import ExifTags, Image
@@ -37,6 +38,13 @@ def tiff_of_12_bits():
     return b"II*\0" + struct.pack("<I", 20) + pixels + struct.pack("<H", len(tags)) + fields + bytes(4)
 
 
+def png_of_16_bit_colour():
+    rows = b"".join(b"\0" + bytes(shade for shade in (0, 0, 204, 204) for _ in range(6)) for _ in range(2))
+    chunks = [b"IHDR" + struct.pack(">IIBB3x", 4, 2, 16, 2), b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = (struct.pack(f">I{len(each)}sI", len(each) - 4, each, zlib.crc32(each)) for each in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
 def converted(data, **options):
     [result] = prepared("images", {"a.tar": tar_of({"cat/a": data})}, **options).files().values()
     return Image.open(io.BytesIO(result))
@@ -54,6 +62,8 @@ FORMS = {
     "turned tiff": turned("TIFF"),
     "turned webp": turned("WEBP", lossless=True),
     "16-bit png": saved(Image.frombytes("I;16", (4, 2), struct.pack("<8H", *deep(65535)))),
+    "16-bit colour png": png_of_16_bit_colour(),
+    "one clear shade": saved(PICTURE, transparency=0),
     "16-bit tiff": saved(Image.frombytes("I;16B", (4, 2), struct.pack(">8H", *deep(65535))), "TIFF"),
     "12-bit tiff": tiff_of_12_bits(),
     "pgm up to 15": b"P5 4 2 15 " + bytes(deep(15)),
@@ -66,6 +76,7 @@ FORMS = {
 def test_every_form_of_a_picture_is_converted_to_the_same_pixels(form, mode):
     result = converted(FORMS[form], width=4, height=2, color=mode == "RGB")
     assert (result.mode, result.size, result.info) == (mode, (4, 2), {})
+    assert result.tile[0].args == mode  # as it is stored, which 16 bits would make "RGB;16B"
     assert result.tobytes() == PICTURE.convert(mode).tobytes()
 
 
@@ -84,6 +95,18 @@ def test_an_image_that_is_already_as_asked_keeps_its_name_and_bytes():
     result = prepared("images", {"a.tar": tar_of(files)}, width=8, height=8, color=False).files()
     assert list(result) == ["cat/a.jpg", "cat/b.JPG.png"]
     assert result["cat/a.jpg"] == files["cat/a.jpg"]
+
+
+@pytest.mark.parametrize("options", [{}, {"color": False}])
+def test_an_image_that_is_drawn_in_alpha_alone_gets_a_warning(options):
+    strokes = Image.merge("LA", [Image.new("L", PICTURE.size), PICTURE])
+    files = {
+        "a/drawn.png": saved(strokes),
+        "b/alpha.png": FORMS["alpha"],
+        "b/black.png": image(mode="LA", size=(4, 2)),
+    }
+    [warning] = prepared("images", {"a.tar": tar_of(files)}, **options).summary.warnings
+    assert warning.endswith("save them on a background: 'a/drawn.png' in 'a.tar'.")
 
 
 def test_pixels_with_no_known_white_are_not_converted():

@@ -270,3 +270,13 @@ def test_a_carved_split_is_disjoint_complete_proportional_and_blind_to_order(cou
     shuffled = random.sample(list(files.items()), len(files))
     datafiles = {"one.zip": zip_of(shuffled[:1]), "rest.tgz": tar_of(shuffled[1:], "gz")}
     assert prepared("images", datafiles, test_fraction=fraction, seed=seed) == dataset
+
+
+def test_labels_that_are_probably_one_stay_apart_with_a_warning():
+    summary = prepared(
+        "images", {"a.tar": tar_of(labelled_images(**{"Cat": 1, "cat ": 1, "dog": 1}))}
+    ).summary
+    assert summary.labels == ["Cat", "cat ", "dog"]
+    assert summary.warnings == [
+        "Labels that differ only in case or spaces were kept apart: 'Cat' and 'cat '."
+    ]

@@ -14,6 +14,7 @@ MAX_IMAGE_BYTES = 128 * 1024**2
 # Pillow reads many more, but runs Ghostscript for one of them.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 FORMAT_NAMES = "JPEG, PNG, BMP, GIF, TIFF, WebP or PNM"
+_PNG_DEPTH_AT = 24
 _TURNED_OR_MIRRORED = range(2, 9)
 _TURNED_SIDEWAYS = range(5, 9)
 
@@ -31,6 +32,8 @@ class Decoded(NamedTuple):
     """As a viewer or OpenCV shows it, after any EXIF rotation."""
     png: bytes | None = None
     """What replaces an image that was not as the options ask."""
+    is_only_alpha: bool = False
+    """As are black strokes on a clear ground: without alpha, nothing is left to see."""
 
 
 def decode(data: bytes, options: ImageOptions, max_pixels: int) -> Decoded:
@@ -42,7 +45,8 @@ def decode(data: bytes, options: ImageOptions, max_pixels: int) -> Decoded:
             raise _too_many_pixels(max_pixels)
         try:
             image.load()
-            return _conform(image, options)
+            is_only_alpha = _is_only_alpha(image)
+            return _conform(image, options, _is_plain(image, data))._replace(is_only_alpha=is_only_alpha)
         except Exception as error:  # Pillow's decoders raise all kinds
             raise BrokenImage(quoted(str(error))[1:-1]) from error
 
@@ -60,14 +64,28 @@ def _too_many_pixels(limit: int) -> BrokenImage:
     return BrokenImage(f"it has over {limit:,} pixels, the limit of TRAINSHED_MAX_IMAGE_PIXELS")
 
 
-def _conform(image: Image.Image, options: ImageOptions) -> Decoded:
+def _is_only_alpha(image: Image.Image) -> bool:
+    if not image.has_transparency_data:
+        return False
+    *colors, alpha = (len(band.getcolors() or ()) for band in image.convert("RGBA").split())
+    return max(colors) == 1 < alpha
+
+
+def _is_plain(image: Image.Image, data: bytes) -> bool:
+    """Whether every reader finds 8 bits and no alpha. Pillow's mode hides a PNG's 16 bits of colour."""
+    if image.format == "PNG":
+        return data[_PNG_DEPTH_AT] == 8 and not image.has_transparency_data
+    return image.format == "JPEG"
+
+
+def _conform(image: Image.Image, options: ImageOptions, is_plain: bool) -> Decoded:
     orientation = image.getexif().get(ExifTags.Base.Orientation)
     width, height = reversed(image.size) if orientation in _TURNED_SIDEWAYS else image.size
     color = _has_color(image) if options.color is None else options.color
     shape = ImageShape(options.width or width, options.height or height, color)
     size, mode = (shape.width, shape.height), "RGB" if color else "L"
-    is_plain = image.format in ("JPEG", "PNG") and orientation not in _TURNED_OR_MIRRORED
-    if not options.converts or (is_plain and (image.size, image.mode) == (size, mode)):
+    is_upright = orientation not in _TURNED_OR_MIRRORED
+    if not options.converts or (is_plain and is_upright and (image.size, image.mode) == (size, mode)):
         return Decoded(shape)
 
     depth = _bits_a_pixel(image)

@@ -88,6 +88,10 @@ class ImagesSplit(Split):
 
     def _add(self, entry: Entry, position: Position, data: bytes, decoded: Decoded) -> None:
         path = f"{position.label}/{position.name}"
+        if decoded.is_only_alpha:
+            self.warnings.add(
+                "Images that are blank once their alpha is dropped; save them on a background", entry.place
+            )
         if decoded.png is not None:
             self._imaging.intake.charge(f"Once converted, {entry.place}", size=len(decoded.png) - len(data))
             data, path = decoded.png, path if path.lower().endswith(".png") else f"{path}.png"

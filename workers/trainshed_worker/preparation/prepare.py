@@ -144,6 +144,13 @@ def _warn_of_labels(
 ) -> None:
     if len(labels) == 1:
         warnings.add("There is only one label", quoted(labels[0]))
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if (first := spellings.setdefault("".join(label.casefold().split()), label)) != label:
+            warnings.add(
+                "Labels that differ only in case or spaces were kept apart",
+                f"{quoted(first)} and {quoted(label)}",
+            )
     for split, by_label in counts.items():
         for label, count in by_label.items():
             if not count:
