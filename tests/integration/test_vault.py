@@ -71,6 +71,17 @@ def test_once_everything_has_moved_to_a_new_key_the_old_one_can_go(rig, backend)
     assert assignment(rig, job, rig.join()).secrets == {"TOKEN": "value"}
 
 
+def test_a_damaged_value_is_not_reported_as_moved_so_a_rotation_is_seen_to_end(rig, backend, caplog):
+    use_keys(backend, "old")
+    put(backend, "value")
+    submit(rig, webhook=WEBHOOK)
+    rig.sql("UPDATE secrets SET sealed = sealed || 'x'")
+    use_keys(backend, "new", "old")
+    with caplog.at_level("INFO", vault.log.name):
+        vault.reseal(backend)
+    assert [message.partition(" to ")[0] for message in caplog.messages] == ["Moved 1 webhooks"]
+
+
 def test_a_repeated_request_is_recognised_across_a_rotation_but_not_without_the_key(backend):
     def send():
         return imports.create(backend, Once(ADMIN, "k"), ImportRequest(url=f"{URL}?password=weak")).id

@@ -54,13 +54,14 @@ def reseal(backend: Backend) -> None:
     for kind, table in _TABLES.items():
         key_id = func.substr(table.sealed, 1, KEY_ID_BYTES)
         stale = select(table).where(key_id.in_(older)).limit(_RESEAL_BATCH)
+        moved = 0
         with backend.transaction() as tx:
-            rows = tx.scalars(stale.with_for_update(skip_locked=True)).all()
-            for row in rows:
+            for row in tx.scalars(stale.with_for_update(skip_locked=True)).all():
                 with suppress(Conflict):  # damaged, which whoever needs it is told
                     seal(backend, row, unseal(backend, row))
-        if rows:
-            log.info("Moved %d %s to the first key of TRAINSHED_SECRET_KEY.", len(rows), kind)
+                    moved += 1
+        if moved:
+            log.info("Moved %d %s to the first key of TRAINSHED_SECRET_KEY.", moved, kind)
 
 
 def _keyring(backend: Backend) -> Keyring:
