@@ -1,6 +1,5 @@
 """Every route, for every kind of caller. A route that is missing from the table fails a test."""
 
-import secrets
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +7,8 @@ import httpx
 import pytest
 
 from tests.support.service import Service
-from tests.support.user import command, shell
+from tests.support.things import POINT, Things, lines_of, prediction_of, sweep_of
+from tests.support.user import command
 
 OK = "any 2xx"
 
@@ -42,23 +42,11 @@ class Route:
     """JSON, or a function from the finished resources' ids to JSON."""
 
 
-def lines_of(ids):
-    return {"format": "lines", "splits": {"train": {"datafile_ids": [ids["datafiles"]]}}}
-
-
-def sweep_of(ids):
-    return {"solver_id": ids["solvers"], "algorithm": "external"}
-
-
-def prediction_of(ids):
-    return {"training_job_id": ids["training-jobs"], "datafile_ids": [ids["datafiles"]]}
-
-
-POINT = {"points": [{"params": {"status": 1}}]}
 SEARCH = {"algorithm": "grid", "space": {"status": {"type": "choice", "values": [0, 1]}}}
 ROUTES = {
     "GET /healthz": Route(OPEN),
     "GET /readyz": Route(OPEN),
+    "GET /metrics": Route(ADMIN_ALONE),
     "POST /v1/datafiles": Route(ANY_USER, body="some bytes"),
     "POST /v1/datafiles/imports": Route(ANY_USER, body=lambda ids: {"url": ids["url"]}),
     "GET /v1/datafiles": Route(ANY_USER),
@@ -124,6 +112,7 @@ ROUTES = {
     "DELETE /v1/tokens/{id}": Route(PERSONAL, "token"),
     "GET /v1/users/me": Route(ANY_USER),
     "GET /v1/users/{id}": Route(PERSONAL),
+    "GET /v1/users/{id}/storage": Route(PERSONAL),
     "POST /v1/users": Route(ADMIN_ALONE, body={"username": "new"}),
     "GET /v1/users": Route(ADMIN_ALONE),
     "PATCH /v1/users/{id}": Route(ADMIN_ALONE, body={"limits": {}}),
@@ -133,68 +122,6 @@ ROUTES = {
     "POST /v1/workers/{id}/drain": Route(ADMIN_ALONE),
 }
 SHAREABLE = ("datafiles", "datasets", "solvers", "training-jobs", "sweeps", "predictions")
-
-
-class Things:
-    """Makes one user's resources, all of one visibility. `ids` has a finished one of each kind."""
-
-    def __init__(self, service, owner, visibility):
-        self._admin, self._owner, self._visibility = service.admin, owner, visibility
-        self.ids = ids = {"url": f"{service.url}/healthz", "workers": service.workers[0].record["id"]}
-        ids |= {"users": owner.get("/v1/users/me")["id"], "tokens": self.token()}
-        ids["datafiles"] = owner.upload(b"a line\n", "lines.txt", visibility=visibility)
-        ids["datasets"], ids["solvers"] = self.dataset(), self.solver()
-        ids["training-jobs"], ids["sweeps"] = self.job(), self.sweep()
-        ids["predictions"] = self.prediction()
-        owner.create(f"sweeps/{ids['sweeps']}/trials", **POINT)
-        owner.expect(200, "POST", f"/v1/sweeps/{ids['sweeps']}/close")
-
-    def wait_until_finished(self):
-        for kind, state in (("predictions", "succeeded"), ("sweeps", "failed")):
-            finished = self._owner.get(f"/v1/{kind}/{self.ids[kind]}", wait=300)
-            assert finished["state"] == state, finished["reason"]
-
-    def _create(self, kind, body):
-        return self._owner.create(kind, **body, visibility=self._visibility)["id"]
-
-    def imported(self):
-        return self._create("datafiles/imports", {"url": self.ids["url"]})
-
-    def dataset(self):
-        return self._create("datasets", lines_of(self.ids))
-
-    def solver(self):
-        answer = """echo '{"input": "a", "value": 1}' > $TRAINSHED_OUTPUT_DIR/results.jsonl"""
-        solver = shell(
-            "echo m > $TRAINSHED_MODEL_DIR/m; exit {{status}}", predict_command=["sh", "-c", answer]
-        )
-        return self._create("solvers", {**solver, "params": {"status": 0}})
-
-    def job(self):
-        return self._create(
-            "training-jobs", {"solver_id": self.ids["solvers"], "dataset_id": self.ids["datasets"]}
-        )
-
-    def sweep(self):
-        return self._create("sweeps", sweep_of(self.ids))
-
-    def ended_sweep(self):
-        path = f"/v1/sweeps/{self.sweep()}"
-        self._owner.expect(200, "POST", f"{path}/cancel")
-        return self._owner.get(path, wait=300)["id"]
-
-    def prediction(self):
-        return self._create("predictions", prediction_of(self.ids))
-
-    def secret(self):
-        name = f"S_{secrets.token_hex(6)}"
-        return self._owner.expect(201, "PUT", f"/v1/secrets/{name}", json={"value": "v"}).json()["name"]
-
-    def token(self):
-        return self._owner.create("tokens", name="spare")["id"]
-
-    def user(self):
-        return self._admin.new_user().get("/v1/users/me")["id"]
 
 
 @pytest.fixture(scope="module")

@@ -32,11 +32,14 @@ _GZIP_FRAMING = 31
 
 
 def documented_as(*media_types: str) -> dict[str, Any]:
-    """Arguments for a route that answers with bytes."""
-    content = {each: {"schema": {"type": "string", "format": "binary"}} for each in media_types}
+    """Arguments for a route that answers with bytes. Generators decode text, whatever its format says."""
+    content = {
+        each: {"schema": {"type": "string"} | ({} if each.startswith("text/") else {"format": "binary"})}
+        for each in media_types
+    }
     responses = {
-        200: {"content": content},
-        206: {"description": "The range that was asked for", "content": content},
+        200: {"description": "The content.", "content": content},
+        206: {"description": "The range that was asked for.", "content": content},
     }
     return {"response_class": Response, "responses": responses}
 

@@ -3,9 +3,11 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from typing import Any
+from functools import cached_property
+from typing import Any, get_origin
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Request, Response, params
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
@@ -31,19 +33,24 @@ class StrictRoute(APIRoute):
 
         return handle_strictly
 
-    def _check_query(self, request: Request) -> None:
-        if not request.query_params:
-            return
-        operation = request.app.openapi()["paths"][self.path_format][request.method.lower()]
-        known = {
-            each["name"]: each["schema"] for each in operation.get("parameters", []) if each["in"] == "query"
+    @cached_property
+    def _query_types(self) -> dict[str, object]:
+        fields = get_flat_params(self.dependant)
+        elsewhere = params.Path | params.Header
+        return {
+            each.alias: each.field_info.annotation
+            for each in fields
+            if not isinstance(each.field_info, elsewhere)
         }
+
+    def _check_query(self, request: Request) -> None:
+        known = self._query_types
         for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
             if name not in known:
                 raise InvalidInput(
                     name, f"is not a query parameter here; this route takes {', '.join(known) or 'none'}"
                 )
-            if count > 1 and known[name].get("type") != "array":
+            if count > 1 and get_origin(known[name]) is not list:
                 raise InvalidInput(name, "is given more than once")
 
 

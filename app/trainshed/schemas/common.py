@@ -2,9 +2,10 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetJsonSchemaHandler
+from pydantic_core import CoreSchema
 
 from trainshed.domain.errors import FieldError
 from trainshed.domain.fields import Id, Text
@@ -18,7 +19,13 @@ def _not_null(value: object) -> object:
     return value
 
 
-NotNull = AfterValidator(_not_null)
+class _NotNull(AfterValidator):
+    def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        [schema] = [each for each in handler(core)["anyOf"] if each != {"type": "null"}]
+        return dict(schema)
+
+
+NotNull = _NotNull(_not_null)
 """For a field of a patch that may be left out, but not emptied."""
 
 
@@ -45,7 +52,14 @@ class Visibility(StrEnum):
     TEAM = "team"
 
 
+class Scope(StrEnum):
+    OWN = "own"
+    ALL = "all"
+
+
 class Readiness(StrEnum):
+    """Work that names a `pending` datafile or dataset waits for it."""
+
     PENDING = "pending"
     READY = "ready"
     FAILED = "failed"
@@ -65,6 +79,7 @@ class Resource(Identified):
 class Progress(Document):
     step: int
     total: int | None
+    """Null if it is not known."""
 
 
 class Page(Document, Generic[ItemT]):
@@ -77,17 +92,19 @@ class PageQuery(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     limit: int = Field(default=100, ge=1, le=1000)
+    """The most items in a page."""
     cursor: Text | None = None
+    """The `next_cursor` of the page before."""
 
 
 class ResourceQuery(PageQuery):
     user_id: Id | None = None
     """List what you may see of this user's."""
-    scope: Literal["own", "all"] = "own"
+    scope: Scope = Scope.OWN
     """`all` lists everything that you may see."""
 
     def owner(self, caller_id: str) -> str | None:
-        return self.user_id or (caller_id if self.scope == "own" else None)
+        return self.user_id or (caller_id if self.scope is Scope.OWN else None)
 
 
 class Problem(Document):
@@ -96,8 +113,11 @@ class Problem(Document):
     title: str
     status: int
     code: str
+    """Stable, for programs. New codes may appear."""
     detail: str
+    """For people: what was wrong, and what to do."""
     errors: list[FieldError] = []
+    """The fields or parameters at fault, named as in `solver.spec.command.0`."""
 
 
 class Health(Document):

@@ -28,6 +28,7 @@ class UploadQuery(BaseModel):
     name: FileName | None = None
     """The name under which a job sees the file, unless it is an archive."""
     visibility: Visibility | None = None
+    """By default `private`, unless the operator has changed that."""
 
 
 class ImportRequest(Strict):
@@ -38,14 +39,17 @@ class ImportRequest(Strict):
     sha256: Sha256 | None = None
     """The import fails unless the file has this digest."""
     visibility: Visibility | None = None
+    """By default `private`, unless the operator has changed that."""
 
 
 class DatafileQuery(ResourceQuery):
     sha256: Sha256 | None = None
+    """List only those with this content."""
 
 
 class Datafile(Resource):
     version: int
+    """Sent as the ETag."""
     state: Readiness
     """An upload is `ready` from the start."""
     reason: Reason | None

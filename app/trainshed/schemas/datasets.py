@@ -46,8 +46,10 @@ class DatasetRequest(Strict):
     test_fraction: float | None = Field(default=None, gt=0, lt=1)
     """The share of `train` that becomes the split `test`."""
     seed: int = Field(default=0, ge=0, lt=2**63)
+    """Decides which examples `test_fraction` takes."""
     images: ImageOptions | None = None
     visibility: Visibility | None = None
+    """By default `private`, unless the operator has changed that."""
 
     @field_validator("splits")
     @classmethod
@@ -89,6 +91,7 @@ class ImageShape(Document):
 
 class Dataset(Resource):
     version: int
+    """Sent as the ETag."""
     format: DatasetFormat
     splits: dict[str, Split]
     test_fraction: float | None
@@ -106,3 +109,4 @@ class Dataset(Resource):
     image_shape: ImageShape | None
     """What Caffe reads images at: what `images` asks for, or else what suits those that were found."""
     warnings: list[str]
+    """What was ignored, and what was open to doubt."""

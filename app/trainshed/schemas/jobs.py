@@ -13,13 +13,11 @@ from trainshed.schemas.common import (
     ResourceQuery,
     Visibility,
 )
-from trainshed.schemas.solvers import InlineSolver
+from trainshed.schemas.solvers import InlineSolver, JobSolver
 from trainshed.schemas.webhooks import Webhook, WebhookRequest
 
 Tags = Annotated[list[Name], Field(max_length=100)]
 Priority = Annotated[int, Field(ge=-1000, le=1000)]
-
-
 Timeout = Annotated[float, Field(gt=0, le=366 * 24 * 3600)]
 Retries = Annotated[int, Field(ge=0, le=100)]
 
@@ -50,7 +48,9 @@ class JobOptions(Strict):
     """How to run a solver."""
 
     dataset_id: Id | None = None
+    """In place of the solver's."""
     params: Params = {}
+    """These override the solver's by name."""
     name: Name | None = None
     tags: Tags = []
     priority: Priority = 0
@@ -73,6 +73,7 @@ class JobRequest(JobOptions):
     """A solver for this job alone, in place of `solver_id`."""
     webhook: WebhookRequest | None = None
     visibility: Visibility | None = None
+    """By default `private`, unless the operator has changed that."""
 
     @model_validator(mode="after")
     def _one_solver(self) -> Self:
@@ -114,10 +115,15 @@ class JobQuery(ResourceQuery):
     tag: Tags = []
     """Repeat it for jobs that have all of several tags."""
     name: Name | None = None
+    """List only jobs of exactly this name."""
     solver_id: Id | None = None
+    """List only this solver's jobs."""
     dataset_id: Id | None = None
+    """List only jobs on this dataset."""
     sweep_id: Id | None = None
+    """List only this sweep's trials."""
     pinned: bool | None = None
+    """List only pinned jobs, or only the others."""
     sort: Name = "-created_at"
     """`created_at`, `started_at`, `finished_at`, `priority` or `metrics.NAME`, after `-` for the largest
     first. Jobs without the value come last."""
@@ -130,7 +136,7 @@ class TrainingJob(Resource):
     retry_of: str | None
     """The job from whose checkpoint `/retry` made this one."""
     solver_id: str
-    solver: InlineSolver | None
+    solver: JobSolver | None
     """The solver, if the request had it inline."""
     dataset_id: str | None
     params: dict[str, JsonValue]
@@ -156,6 +162,7 @@ class TrainingJob(Resource):
     """The latest attempt, counted from 1. It is 0 until the first begins."""
     exit_code: int | None
     labels: list[str]
+    """The dataset's labels, in the order of their numbers."""
     progress: Progress | None
     metrics: dict[str, float | None]
     """Each metric's last value. NaN and infinity are null."""
@@ -177,6 +184,7 @@ class RankRecord(Document):
     reason: Reason | None
     exit_code: int | None
     log_complete: bool
+    """False if its worker has not sent the end of the log."""
     claimed_at: datetime | None
     started_at: datetime | None
     finished_at: datetime | None
@@ -195,5 +203,6 @@ class HistoryEntry(Document):
 
 class Artifact(Document):
     path: str
+    """Under `model/`, `checkpoint/` or `output/`."""
     size: int
     sha256: str

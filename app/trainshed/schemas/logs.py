@@ -22,6 +22,7 @@ class LogQuery(BaseModel):
     attempt: int | None = Field(default=None, ge=1, lt=2**31)
     """The latest, unless given."""
     rank: int = Field(default=0, ge=0, lt=2**31)
+    """Which node's, for a job of several."""
     tail: int | None = Field(default=None, ge=0)
     """Start this many lines before the end."""
     offset: int | None = Field(default=None, ge=0, lt=2**63)

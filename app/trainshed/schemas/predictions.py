@@ -20,10 +20,12 @@ class PredictionRequest(Strict):
     timeout_seconds: Timeout | None = None
     """How long it may be `running`."""
     visibility: Visibility | None = None
+    """By default `private`, unless the operator has changed that."""
 
 
 class PredictionQuery(ResourceQuery):
     training_job_id: Id | None = None
+    """List only those made with this job's model."""
 
 
 class ResultCounts(Document):
@@ -34,6 +36,7 @@ class ResultCounts(Document):
 
 class Prediction(Resource):
     version: int
+    """Sent as the ETag."""
     training_job_id: str
     datafile_ids: list[str]
     top_k: int

@@ -1,7 +1,7 @@
 from pydantic import JsonValue
 
 from trainshed.domain.fields import Id, Name, Params, Strict
-from trainshed.schemas.common import Resource, Visibility
+from trainshed.schemas.common import Document, Resource, Visibility
 from trainshed.trainers.registry import Spec
 
 
@@ -18,6 +18,16 @@ class InlineSolver(Strict):
 
 class SolverRequest(InlineSolver):
     visibility: Visibility | None = None
+    """By default `private`, unless the operator has changed that."""
+
+
+class JobSolver(Document):
+    """The solver that a job's request had inline."""
+
+    name: str | None
+    spec: Spec
+    dataset_id: str | None
+    params: dict[str, JsonValue]
 
 
 class Solver(Resource):

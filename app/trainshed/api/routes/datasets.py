@@ -34,6 +34,7 @@ def create_dataset(
 def list_datasets(
     backend: TheBackend, caller: TheCaller, query: Annotated[ResourceQuery, Query()]
 ) -> Page[Dataset]:
+    """Newest first. They are your own, unless `user_id` or `scope` says otherwise."""
     return datasets.list_(backend, caller, query)
 
 
@@ -46,6 +47,7 @@ async def get_dataset(
     response: Response,
     wait: Wait = 0,
 ) -> Dataset:
+    """With `wait`, it answers once the dataset is `ready` or has `failed`."""
     dataset = await waiting.long_poll(
         request,
         id,

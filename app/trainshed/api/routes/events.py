@@ -31,8 +31,8 @@ LastEventId = Annotated[
     "/{id}/events",
     response_class=Response,
     responses={
-        200: {"description": "The events", "content": {EVENT_STREAM: {"schema": {"type": "string"}}}},
-        204: {"description": "`Last-Event-ID` names the job's last event, so there is no more to wait for"},
+        200: {"description": "The events.", "content": {EVENT_STREAM: {"schema": {"type": "string"}}}},
+        204: {"description": "`Last-Event-ID` names the job's last event, so there is no more to wait for."},
     },
 )
 def follow_events(

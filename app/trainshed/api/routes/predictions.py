@@ -34,7 +34,7 @@ def create_prediction(
 def list_predictions(
     backend: TheBackend, caller: TheCaller, query: Annotated[PredictionQuery, Query()]
 ) -> Page[Prediction]:
-    """Newest first."""
+    """Newest first. They are your own, unless `user_id` or `scope` says otherwise."""
     return predictions.list_(backend, caller, query)
 
 

@@ -14,7 +14,7 @@ router = resource_router("secrets")
 SecretName = Annotated[VariableName, Path(max_length=255, description="The variable that a job finds it in.")]
 
 
-@router.put("/{name}", responses={201: {"model": Secret, "description": "It is new"}})
+@router.put("/{name}", responses={201: {"model": Secret, "description": "It is new."}})
 def put_secret(
     backend: TheBackend,
     caller: TheCaller,

@@ -23,11 +23,13 @@ def create_solver(
 def list_solvers(
     backend: TheBackend, caller: TheCaller, query: Annotated[ResourceQuery, Query()]
 ) -> Page[Solver]:
+    """Newest first. They are your own, unless `user_id` or `scope` says otherwise."""
     return solvers.list_(backend, caller, query)
 
 
 @router.get("/{id}")
 def get_solver(backend: TheBackend, caller: TheCaller, id: PathText) -> Solver:
+    """Its spec, and the dataset and params that its jobs start from."""
     return solvers.get(backend, caller, id)
 
 

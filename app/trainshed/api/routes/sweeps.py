@@ -43,7 +43,7 @@ def create_sweep(
 
 @router.get("")
 def list_sweeps(backend: TheBackend, caller: TheCaller, query: Annotated[SweepQuery, Query()]) -> Page[Sweep]:
-    """Newest first."""
+    """Newest first. They are your own, unless `user_id` or `scope` says otherwise."""
     return reading.list_(backend, caller, query)
 
 
@@ -51,7 +51,7 @@ def list_sweeps(backend: TheBackend, caller: TheCaller, query: Annotated[SweepQu
 async def get_sweep(
     backend: TheBackend, caller: TheCaller, id: PathText, request: Request, response: Response, wait: Wait = 0
 ) -> Sweep:
-    """With `wait`, once it is final."""
+    """Its counts and its best trial so far. With `wait`, it answers once its state is final."""
     sweep = await waiting.long_poll(
         request, id, lambda: reading.get(backend, caller, id), lambda found: found.state.is_final, wait
     )
@@ -152,7 +152,7 @@ async def list_trials(
 @router.get(
     "/{id}/trials.csv",
     response_class=Response,
-    responses={200: {"content": {CSV: {"schema": {"type": "string"}}}}},
+    responses={200: {"description": "The trials.", "content": {CSV: {"schema": {"type": "string"}}}}},
 )
 def export_trials(backend: TheBackend, caller: TheCaller, id: PathText) -> Response:
     """A row for each trial. Text that a spreadsheet would take for a formula gets a leading apostrophe."""

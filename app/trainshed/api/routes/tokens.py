@@ -23,11 +23,13 @@ def create_token(
 def list_tokens(
     backend: TheBackend, caller: TheCaller, query: Annotated[ResourceQuery, Query()]
 ) -> Page[Token]:
+    """Newest first. They are your own, unless `user_id` or `scope` says otherwise."""
     return tokens.list_(backend, caller, query)
 
 
 @router.get("/{id}")
 def get_token(backend: TheBackend, caller: TheCaller, id: PathText) -> Token:
+    """Its name and expiry. The token itself is shown only when it is created."""
     return tokens.get(backend, caller, id)
 
 

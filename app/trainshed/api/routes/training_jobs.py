@@ -37,7 +37,7 @@ router = resource_router("training-jobs")
     "",
     status_code=201,
     response_model=TrainingJob,
-    responses={200: {"model": DryRun, "description": "With `dry_run`: the request is valid"}},
+    responses={200: {"model": DryRun, "description": "With `dry_run`: the request is valid."}},
 )
 def create_job(
     backend: TheBackend,
@@ -57,6 +57,7 @@ def create_job(
 def list_jobs(
     backend: TheBackend, caller: TheCaller, query: Annotated[JobQuery, Query()]
 ) -> Page[TrainingJob]:
+    """Newest first, or by `sort`. They are your own, unless `user_id` or `scope` says otherwise."""
     return training_jobs.list_(backend, caller, query)
 
 
@@ -69,6 +70,7 @@ async def get_job(
     response: Response,
     wait: Wait = 0,
 ) -> TrainingJob:
+    """With `wait`, it answers once its state is final. It returns 200 either way, so check `state`."""
     job = await waiting.long_poll(
         request, id, lambda: training_jobs.get(backend, caller, id), lambda found: found.state.is_final, wait
     )
@@ -84,6 +86,7 @@ def edit_job(
     versions: IfMatch,
     response: Response,
 ) -> TrainingJob:
+    """Fields that are left out stay as they are. A new `priority` counts while the job is queued."""
     return tagged(response, training_jobs.edit(backend, caller, id, body, versions))
 
 
@@ -164,6 +167,7 @@ def list_artifacts(
 def download_artifact(
     backend: TheBackend, caller: TheCaller, id: PathText, path: PathText, wanted: downloads.Range = None
 ) -> Response:
+    """One file that the job left, or a `Range` of it."""
     return downloads.file(backend, artifacts.content(backend, caller, id, path), wanted)
 
 
@@ -171,7 +175,7 @@ def download_artifact(
 def download_model(
     backend: TheBackend, caller: TheCaller, id: PathText, wanted: downloads.Range = None
 ) -> Response:
-    """For `caffe`, the model file. For `command`, a tar.gz of `model/`, which is always sent whole."""
+    """For `caffe` and `vw`, the model file. For the others, a tar.gz of `model/`, which is sent whole."""
     model = artifacts.model(backend, caller, id)
     if isinstance(model, artifacts.ModelFolder):
         return downloads.archive(backend, model)

@@ -21,7 +21,7 @@ def list_workers(
 
 @router.get("/{id}")
 def get_worker(backend: TheBackend, caller: TheCaller, id: PathText) -> Worker:
-    """For admins."""
+    """For admins: what it offers, and how much of that is free."""
     return workers.get(backend, caller, id)
 
 

@@ -1,0 +1,450 @@
+# One story, from an upload to a prediction. Tests check each example against its schema, and each request
+# against the service's own checks.
+
+ids:
+  datafiles: &datafile_id df_7c1e09a4b2d85f36e0a1
+  datasets: &dataset_id ds_52b8f0c7a91e4d63b7c2
+  solvers: &solver_id sol_e3a6419d07cb82f5a1d3
+  training-jobs: &job_id job_9f24d1b6c8e07a35f2e4
+  sweeps: &sweep_id swp_18c5e7a30b9d64f2c3f5
+  predictions: &prediction_id pred_6d0b3f8e52a7c194d4a6
+  users: &user_id usr_a47e2c905d1b38f6e5b7
+  tokens: &token_id tok_3b91d6f04e8a27c5f6c8
+  workers: &worker_id wrk_c8052a7e1f6d94b307d9
+
+# Swagger UI sends an example unless it is cleared, so the optional parameters have none.
+path_parameters: {name: HF_TOKEN, path: model/weights.npz, stream: stdout}
+
+# A body's example is the one that is named after its schema, except for these.
+operations:
+  upload_datafile: {request: [FileContent]}
+  import_datafile: {"201": [PendingDatafile]}
+  cancel_import: {"200": [CancelledDatafile]}
+  download_datafile: &file {"200": [FileContent], "206": [FileContent]}
+  read_import_log: &log {"200": [Log], "206": [Log]}
+  create_dataset: {request: [DatasetRequest, DatasetRequestInPlace], "201": [PendingDataset]}
+  cancel_dataset: {"200": [CancelledDataset]}
+  read_dataset_log: *log
+  create_solver: {request: [SolverRequest, CaffeSolverRequest, VwSolverRequest, LdaSolverRequest]}
+  create_job: {request: [JobRequest, JobRequestWithSolver], "201": [QueuedJob]}
+  cancel_job: {"200": [StoppingJob]}
+  pause_job: {"200": [PausedJob]}
+  resume_job: {"200": [QueuedJob]}
+  retry_job: {"201": [QueuedJob]}
+  read_job_log: *log
+  follow_events: {"200": [Events]}
+  download_artifact: *file
+  download_model: *file
+  create_sweep: {"201": [NewSweep]}
+  retry_sweep: {"201": [NewSweep]}
+  cancel_sweep: {"200": [CancelledSweep]}
+  pause_sweep: {"200": [PausedSweep]}
+  export_trials: {"200": [TrialsCsv]}
+  create_prediction: {"201": [QueuedPrediction]}
+  cancel_prediction: {"200": [CancelledPrediction]}
+  read_prediction_log: *log
+  drain_worker: {"200": [DrainingWorker]}
+  get_service_metrics: {"200": [ServiceMetrics]}
+
+parts:
+  - &created "2026-03-01T02:10:00.000000Z"
+  - &started "2026-03-01T02:10:01.250000Z"
+  - &finished "2026-03-01T02:14:07.120000Z"
+  - &sha256 5e0c4b1f7a92d3866c1be04f9a7d25c8310f6eb4d97a02c5b8e13f64a0d7c92e
+  - &cancelled {code: cancelled, message: Cancelled on request.}
+  - &paused {code: paused, message: Paused on request.}
+  - &owned {user_id: *user_id, visibility: private, created_at: *created}
+  - &resources {cpus: 2, memory_mb: 4096, gpus: 0}
+  - &params {lr: 0.01, epochs: 20}
+  - &metrics {loss: 0.21, accuracy: 0.93}
+  - &spec
+    trainer: command
+    command: [python, train.py]
+    code_datafile_id: df_0d93b5e8174ac62f18ea
+    requirements: [scikit-learn]
+    params_as_flags: true
+    predict_command: [python, predict.py]
+
+bodies:
+  FileContent: "positive\tA fine film\nnegative\tA dull film\n"
+  Log: "metrics: step=1 loss=0.68 accuracy=0.55\nmetrics: step=2 loss=0.52 accuracy=0.74\n"
+  ImportRequest: {url: "https://example.org/reviews.txt", sha256: *sha256}
+  Datafile: &datafile
+    <<: *owned
+    id: *datafile_id
+    name: reviews.txt
+    version: 1
+    state: ready
+    reason: null
+    size: 1843200
+    sha256: *sha256
+    url: null
+    progress: null
+  PendingDatafile: &pending_datafile
+    {<<: *datafile, state: pending, size: null, sha256: null, url: "https://example.org/reviews.txt"}
+  CancelledDatafile: {<<: *pending_datafile, version: 2, state: failed, reason: *cancelled}
+
+  DatasetRequest: &dataset_request
+    name: reviews
+    format: lines
+    splits: {train: {datafile_ids: [*datafile_id]}}
+    test_fraction: 0.2
+  DatasetRequestInPlace:
+    format: files
+    splits: {train: {url: "s3://team-data/reviews/train/"}}
+  Dataset: &dataset
+    <<: [*owned, *dataset_request]
+    id: *dataset_id
+    version: 3
+    seed: 0
+    images: null
+    state: ready
+    reason: null
+    progress: null
+    labels: []
+    counts: {train: 8000, test: 2000}
+    label_counts: {}
+    image_shape: null
+    warnings: []
+  PendingDataset: &pending_dataset {<<: *dataset, version: 1, state: pending, counts: {}}
+  CancelledDataset: {<<: *pending_dataset, version: 2, state: failed, reason: *cancelled}
+
+  SolverRequest: &solver_request {name: sentiment, spec: *spec, params: *params}
+  CaffeSolverRequest:
+    spec: {trainer: caffe, solver_datafile_id: df_b64f28d1c0e9a73529fb, net_datafile_id: df_41a7c3e96b05d8f23a0c}
+    params: {base_lr: 0.01, max_iter: 1000}
+  VwSolverRequest:
+    spec: {trainer: vw, args: [--loss_function, logistic]}
+    params: {passes: 5}
+  LdaSolverRequest:
+    spec: {trainer: lda}
+    params: {num_topics: 20}
+  Solver: {<<: [*owned, *solver_request], id: *solver_id, dataset_id: null}
+
+  JobRequest:
+    name: nightly
+    solver_id: *solver_id
+    dataset_id: *dataset_id
+    params: {lr: 0.01}
+    tags: [baseline]
+    resources: *resources
+  JobRequestWithSolver:
+    solver: {spec: {trainer: command, command: [echo, "metrics: loss=0.25"]}}
+  JobPatch: {tags: [baseline], pinned: false}
+  RetryRequest: {resources: *resources, max_retries: 0}
+  DryRun: {reason: null}
+  TrainingJob: &job
+    <<: *owned
+    id: *job_id
+    name: nightly
+    version: 3
+    sweep_id: null
+    retry_of: null
+    solver_id: *solver_id
+    solver: null
+    dataset_id: *dataset_id
+    params: *params
+    tags: [baseline]
+    priority: 0
+    resources: *resources
+    nodes: 1
+    timeout_seconds: null
+    max_retries: 0
+    init: null
+    allow_secrets: []
+    webhook: null
+    pinned: false
+    state: succeeded
+    requested_state: null
+    phase: null
+    reason: null
+    attempt: 1
+    exit_code: 0
+    labels: []
+    progress: {step: 20, total: null}
+    metrics: *metrics
+    result: null
+    warnings: []
+    stdout_url: /v1/training-jobs/job_9f24d1b6c8e07a35f2e4/logs/stdout
+    stderr_url: /v1/training-jobs/job_9f24d1b6c8e07a35f2e4/logs/stderr
+    trained_model_url: /v1/training-jobs/job_9f24d1b6c8e07a35f2e4/model
+    started_at: *started
+    finished_at: *finished
+  StoppingJob: &stopping_job
+    <<: *job
+    state: running
+    requested_state: cancelled
+    exit_code: null
+    trained_model_url: null
+    finished_at: null
+  QueuedJob: &queued_job
+    <<: *stopping_job
+    version: 1
+    state: queued
+    requested_state: null
+    attempt: 0
+    progress: null
+    metrics: {}
+    started_at: null
+  PausedJob: {<<: *queued_job, version: 2, state: paused, reason: *paused}
+  MetricPoint: {name: loss, step: 1, value: 0.68, time: *started, attempt: 1}
+  HistoryEntry:
+    version: 2
+    from_state: queued
+    state: running
+    reason: null
+    attempt: 1
+    time: *started
+    ranks:
+      - rank: 0
+        worker_id: *worker_id
+        outcome: succeeded
+        reason: null
+        exit_code: 0
+        log_complete: true
+        claimed_at: *started
+        started_at: *started
+        finished_at: *finished
+  Artifact: {path: model/weights.npz, size: 409600, sha256: *sha256}
+  Events: |+
+    event: state
+    data: {"from_state":"queued","state":"running","reason":null,"attempt":1,"time":"2026-03-01T02:10:01Z"}
+    id: WzFd
+
+    event: log
+    data: {"stream":"stdout","attempt":1,"rank":0,"offset":0,"text":"metrics: step=1 loss=0.68\n"}
+    id: WzJd
+
+    event: metric
+    data: {"name":"loss","step":1,"value":0.68,"time":"2026-03-01T02:10:09Z","attempt":1}
+    id: WzNd
+
+  Manifest:
+    job_id: *job_id
+    finished_at: *finished
+    trainer: command
+    spec: *spec
+    spec_sha256: *sha256
+    datafiles:
+      code_datafile_id: {id: df_0d93b5e8174ac62f18ea, name: code.tar.gz, size: 2048, sha256: *sha256}
+    params: *params
+    nodes: 1
+    resources: *resources
+    dataset:
+      id: *dataset_id
+      format: lines
+      test_fraction: 0.2
+      seed: 0
+      images: null
+      sources:
+        train: {datafiles: [{id: *datafile_id, name: reviews.txt, size: 1843200, sha256: *sha256}], url: null}
+      splits: {train: {count: 8000, sha256: *sha256}, test: {count: 2000, sha256: *sha256}}
+    init: null
+    retry_of: null
+    attempts: 1
+    runtime: {trainshed: 0.1.0, platform: Linux x86_64, python: 3.12.9, packages: {scikit-learn: 1.6.1}}
+    labels: []
+    metrics: *metrics
+    model_sha256: *sha256
+  JobAnnouncement:
+    type: training_job.succeeded
+    timestamp: *finished
+    data:
+      id: *job_id
+      name: nightly
+      tags: [baseline]
+      user_id: *user_id
+      sweep_id: null
+      state: succeeded
+      reason: null
+      attempt: 1
+      exit_code: 0
+      metrics: *metrics
+      created_at: *created
+      started_at: *started
+      finished_at: *finished
+
+  SweepRequest: &sweep_request
+    name: learning rate
+    solver_id: *solver_id
+    algorithm: tpe
+    space:
+      lr: {type: loguniform, low: 0.0001, high: 0.1}
+      epochs: {type: choice, values: [10, 20]}
+    objective: {metric: accuracy, goal: maximize}
+    max_trials: 50
+    early_stopping: {type: median, min_steps: 5}
+    job: {dataset_id: *dataset_id}
+  SweepPatch: {max_trials: 50, parallelism: null}
+  Sweep: &sweep
+    <<: [*owned, *sweep_request]
+    id: *sweep_id
+    version: 1
+    parallelism: null
+    effective_parallelism: 4
+    timeout_seconds: null
+    target: null
+    max_failures: null
+    seed: 7
+    from_sweep_id: null
+    retry_of: null
+    state: running
+    reason: null
+    closed: false
+    counts: {queued: 0, running: 4, paused: 0, succeeded: 9, failed: 0, cancelled: 3}
+    stopped_early: 3
+    best: &best {job_id: *job_id, params: *params, value: 0.93}
+    webhook: null
+    finished_at: null
+  NewSweep:
+    <<: *sweep
+    counts: {queued: 0, running: 0, paused: 0, succeeded: 0, failed: 0, cancelled: 0}
+    stopped_early: 0
+    best: null
+  CancelledSweep: {<<: *sweep, version: 2, reason: *cancelled}
+  PausedSweep: {<<: *sweep, version: 2, state: paused, reason: *paused}
+  TrialsRequest: {points: [{key: first, params: *params}]}
+  Trial: &trial
+    job_id: *job_id
+    number: 1
+    key: first
+    state: succeeded
+    reason: null
+    params: *params
+    value: 0.93
+    metrics: *metrics
+    result: null
+    attempt: 1
+    worker_id: *worker_id
+    created_at: *created
+    started_at: *started
+    finished_at: *finished
+  AddedTrials:
+    items:
+      - <<: *trial
+        state: queued
+        value: null
+        metrics: {}
+        attempt: 0
+        worker_id: null
+        started_at: null
+        finished_at: null
+  TrialPage: {items: [*trial], next_cursor: null, end_cursor: WzFd, sweep_state: running}
+  TrialsCsv: |
+    number,job_id,key,state,reason,value,params.lr,metrics.accuracy,attempt,worker_id,created_at,started_at,finished_at,seconds
+    1,job_9f24d1b6c8e07a35f2e4,,succeeded,,0.93,0.01,0.93,1,wrk_c8052a7e1f6d94b307d9,2026-03-01T02:10:00Z,2026-03-01T02:10:01Z,2026-03-01T02:14:07Z,246.0
+  SweepAnnouncement:
+    type: sweep.succeeded
+    timestamp: *finished
+    data:
+      id: *sweep_id
+      name: learning rate
+      user_id: *user_id
+      state: succeeded
+      reason: null
+      counts: {queued: 0, running: 0, paused: 0, succeeded: 38, failed: 0, cancelled: 12}
+      best: *best
+      created_at: *created
+      finished_at: *finished
+
+  PredictionRequest: &prediction_request {training_job_id: *job_id, datafile_ids: [*datafile_id], top_k: 2}
+  Prediction: &prediction
+    <<: [*owned, *prediction_request]
+    id: *prediction_id
+    name: null
+    version: 3
+    resources: {cpus: 1, memory_mb: null, gpus: 0}
+    timeout_seconds: null
+    state: succeeded
+    phase: null
+    reason: null
+    progress: null
+    counts: {results: 10000, errors: 0}
+    warnings: []
+    stdout_url: /v1/predictions/pred_6d0b3f8e52a7c194d4a6/logs/stdout
+    stderr_url: /v1/predictions/pred_6d0b3f8e52a7c194d4a6/logs/stderr
+    started_at: *started
+    finished_at: *finished
+  QueuedPrediction: &queued_prediction
+    {<<: *prediction, version: 1, state: queued, counts: null, started_at: null, finished_at: null}
+  CancelledPrediction:
+    {<<: *queued_prediction, version: 2, state: cancelled, reason: *cancelled, finished_at: *finished}
+  PredictionResult:
+    {input: "reviews.txt:1", label: positive, scores: {positive: 0.97, negative: 0.03}, value: null, error: null}
+
+  SecretRequest: {value: not-a-real-secret}
+  Secret: {name: HF_TOKEN, created_at: *created, updated_at: *created}
+
+  UserRequest: {username: ci, limits: {running_jobs: 4}}
+  UserPatch: {limits: {running_jobs: 4}}
+  User: &user
+    id: *user_id
+    username: ci
+    admin: false
+    disabled: false
+    limits: {running_jobs: 4, cpus: null, memory_mb: null, gpus: null}
+    created_at: *created
+  NewUser: {<<: *user, token: tsk_not-a-real-token}
+  Storage:
+    user_id: *user_id
+    total_bytes: 4098000
+    limit_bytes: null
+    datafiles_bytes: 1843200
+    datasets_bytes: 1843200
+    artifacts_bytes: 409600
+    logs_bytes: 2000
+
+  TokenRequest: &token_request {name: laptop, expires_at: "2099-01-01T00:00:00Z"}
+  Token: &token {<<: *token_request, id: *token_id, user_id: *user_id, created_at: *created}
+  NewToken: {<<: *token, token: tsk_not-a-real-token}
+
+  Worker: &worker
+    id: *worker_id
+    state: active
+    host: node-1
+    pid: 4312
+    address: 10.0.0.11
+    isolation: bubblewrap
+    abilities: [caffe, lda, network, user_code, vw]
+    capacity: {cpus: 16, memory_mb: 65536, gpus: 1}
+    free: {cpus: 14, memory_mb: 61440, gpus: 1}
+    created_at: *created
+    seen_at: *finished
+  DrainingWorker: {<<: *worker, state: draining}
+
+  Health: {status: ok}
+  ServiceMetrics: |
+    # HELP trainshed_jobs Unfinished jobs.
+    # TYPE trainshed_jobs gauge
+    trainshed_jobs{kind="training",state="running"} 4.0
+
+  Unauthenticated:
+    {title: Unauthorized, status: 401, code: unauthenticated, errors: [],
+     detail: "Send the header `Authorization: Bearer TOKEN`."}
+  Forbidden: {title: Forbidden, status: 403, code: forbidden, errors: [], detail: Only an admin may do this.}
+  NotFound:
+    {title: Not Found, status: 404, code: not_found, errors: [],
+     detail: There is no training job job_9f24d1b6c8e07a35f2e4.}
+  Conflict:
+    {title: Conflict, status: 409, code: not_finished, errors: [],
+     detail: "The job is running, and has no model yet. Wait for it."}
+  StaleVersion:
+    {title: Precondition Failed, status: 412, code: stale_version, errors: [],
+     detail: "It has changed. Read it again, and send its new ETag."}
+  TooLarge:
+    {title: Request Entity Too Large, status: 413, code: too_large, errors: [],
+     detail: A JSON body holds at most 5242880 bytes. Upload large content as a datafile.}
+  RangeNotSatisfiable:
+    {title: Requested Range Not Satisfiable, status: 416, code: range_not_satisfiable, errors: [],
+     detail: That range holds none of the 2000 bytes.}
+  InvalidInput:
+    {title: Unprocessable Entity, status: 422, code: invalid_input,
+     errors: [{field: nmae, message: is not a known field}], detail: "nmae: is not a known field"}
+  RateLimited:
+    {title: Too Many Requests, status: 429, code: rate_limited, errors: [],
+     detail: A token may send 100 requests a second. Try again in 1 s.}
+  Unavailable:
+    {title: Service Unavailable, status: 503, code: unavailable, errors: [], detail: Postgres cannot be reached.}
+  OtherError:
+    {title: Internal Server Error, status: 500, code: internal_error, errors: [],
+     detail: This is a fault in Trainshed. The API's log has the details.}

@@ -1,0 +1,15 @@
+"""docs/openapi.json, the promise to generated clients. `make openapi` writes it."""
+
+import json
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+COMMITTED = ROOT / "docs" / "openapi.json"
+
+
+def as_text(document):
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+
+
+def committed():
+    return json.loads(COMMITTED.read_bytes())
