@@ -15,7 +15,17 @@ from trainshed.schemas.solvers import SolverRequest
 from trainshed.schemas.sweeps import SweepPatch, SweepRequest, TrialQuery, TrialsRequest
 from trainshed.services import jobs, metrics, solvers
 from trainshed.services.idempotency import Once
-from trainshed.services.sweeps import control, creation, driver, points, reading, state, steering, trials
+from trainshed.services.sweeps import (
+    control,
+    creation,
+    driver,
+    points,
+    reading,
+    state,
+    steering,
+    tallying,
+    trials,
+)
 
 ONCE = Once(ADMIN, None)
 LINE = {"x": between(0, 1)}
@@ -217,6 +227,30 @@ def test_a_users_pause_frees_a_trials_place_and_their_resume_waits_for_one(start
     sweep.apply(control.pause)
     sweep.apply(control.resume)
     assert sweep.states() == ["running", "cancelled", "paused"]
+
+
+def test_a_resumed_trial_starts_as_soon_as_it_is_let_in(start, rig):
+    sweep = start("external")
+    [trial] = sweep.add({"params": {}})
+    jobs.pause(rig.backend, ADMIN, trial.job_id, None)
+    jobs.resume(rig.backend, ADMIN, trial.job_id, None)
+    sweep.advance()
+    assert sweep.states() == ["running"]
+
+
+def test_a_trial_that_ends_in_the_middle_of_a_step_is_heard_before_it_is_replaced(start, monkeypatch):
+    sweep = start("random", space=LINE, max_trials=9, max_failures=1, parallelism=1)
+    [trial], tally = sweep.running(), tallying.tally
+
+    def tally_just_too_soon(*arguments):
+        tally(*arguments)
+        monkeypatch.undo()
+        sweep.finish(trial, outcome=Outcome.FAILED)
+
+    monkeypatch.setattr(tallying, "tally", tally_just_too_soon)
+    sweep.advance()
+    sweep.advance()
+    assert (sweep.states(), sweep.read().reason.code) == (["failed"], "max_failures")
 
 
 def test_a_sweep_resumed_before_its_trials_have_stopped_runs_them_again(start):

@@ -1,11 +1,11 @@
 """Turns points into training jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from trainshed.domain.spaces import Point, digest
 from trainshed.schemas.jobs import JobOptions, JobRequest
 from trainshed.schemas.sweeps import NewPoint
-from trainshed.services import submission, uses
+from trainshed.services import scheduling, submission, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.broker import Changed
@@ -26,12 +26,18 @@ def owner(tx: Transaction, sweep: SweepRow) -> Caller:
     return Caller.of(tx.get_one(UserRow, sweep.user_id))
 
 
-def launch(backend: Backend, tx: Transaction, sweep: SweepRow, points: Iterable[NewPoint]) -> list[TrialRow]:
-    """The jobs wait until `steering.steer` gives them a place. The caller holds the sweep's lock."""
+def launch(
+    backend: Backend, tx: Transaction, sweep: SweepRow, points: Sequence[NewPoint], *, have_places: bool
+) -> list[TrialRow]:
+    """The caller holds the sweep's lock. Places come from `steering.steer`, before this or after it."""
+    first = sweep.trials + 1
+    sweep.trials += len(points)
     caller, options, trials = owner(tx, sweep), JobOptions.model_validate(sweep.job), []
-    for number, point in enumerate(points, sweep.trials + 1):
+    for number, point in enumerate(points, first):
         request = job_request(sweep.solver_id, options, point.params, sweep.visibility)
         job = submission.enqueue(backend, tx, caller, request, sweep_id=sweep.id)
+        if have_places:
+            scheduling.admit(tx, job)
         uses.record(tx, sweep, [job])
         trials.append(
             TrialRow(
@@ -43,6 +49,5 @@ def launch(backend: Backend, tx: Transaction, sweep: SweepRow, points: Iterable[
             )
         )
     tx.add_all(trials)
-    sweep.trials += len(trials)
     tx.outbox.append(Changed(sweep.id))
     return trials

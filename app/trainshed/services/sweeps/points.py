@@ -83,7 +83,7 @@ def _launch(backend: Backend, tx: Transaction, sweep: SweepRow, points: Sequence
     if sweep.trials - sweep.tallied + len(points) > MAX_UNFINISHED:
         message = f"A sweep holds {MAX_UNFINISHED} unfinished trials. Add these once some have ended."
         raise Conflict(message, code="too_many_unfinished")
-    launched = launching.launch(backend, tx, sweep, points)
+    launched = launching.launch(backend, tx, sweep, points, have_places=False)
     steering.steer(backend, tx, sweep)
     state.nudge(tx, sweep)
     return launched

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page
@@ -14,6 +14,16 @@ from trainshed.services.sweeps import state
 from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow
 from trainshed.store.tables.sweeps import SweepRow, TrialRow
+
+# The totals and the untallied trials are read in one statement, so that no trial counts twice.
+_TOTALS = (SweepRow.succeeded, SweepRow.failed, SweepRow.cancelled)
+_COUNTS = (
+    select(SweepRow.id, JobRow.state, func.count(JobRow.id), *_TOTALS)
+    .outerjoin(TrialRow, (TrialRow.sweep_id == SweepRow.id) & state.IS_UNTALLIED)
+    .outerjoin(JobRow, JobRow.id == TrialRow.job_id)
+    .where(SweepRow.id.in_(bindparam("ids")))
+    .group_by(SweepRow.id, JobRow.state)
+)
 
 
 def get(backend: Backend, caller: Caller, id: str) -> Sweep:
@@ -31,18 +41,10 @@ def list_(backend: Backend, caller: Caller, query: SweepQuery) -> Page[Sweep]:
 
 
 def documents(tx: Transaction, sweeps: Sequence[SweepRow]) -> list[Sweep]:
-    """The totals and the untallied trials are read in one statement, so that no trial counts twice."""
-    totals = (SweepRow.succeeded, SweepRow.failed, SweepRow.cancelled)
-    by_state = (
-        select(SweepRow.id, JobRow.state, func.count(JobRow.id), *totals)
-        .outerjoin(TrialRow, (TrialRow.sweep_id == SweepRow.id) & state.IS_UNTALLIED)
-        .outerjoin(JobRow, JobRow.id == TrialRow.job_id)
-        .where(SweepRow.id.in_([sweep.id for sweep in sweeps]))
-        .group_by(SweepRow.id, JobRow.state)
-    )
     none = dict.fromkeys(map(str, JobState), 0)
     counts: dict[str, dict[str, int]] = {}
-    for id, job_state, count, succeeded, failed, cancelled in tx.execute(by_state):
+    rows = tx.execute(_COUNTS, {"ids": [sweep.id for sweep in sweeps]})
+    for id, job_state, count, succeeded, failed, cancelled in rows:
         counts.setdefault(id, none | {"succeeded": succeeded, "failed": failed, "cancelled": cancelled})
         if count:
             counts[id][job_state] += count

@@ -1,4 +1,4 @@
-"""Chooses a sweep's next points. It holds no lock, and no transaction while it samples."""
+"""Chooses a sweep's next points. It holds no transaction while it samples."""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -30,6 +30,13 @@ class Proposal:
     points: list[NewPoint]
     """Fewer than were asked for only if the search has no more."""
     bookmark: object = None
+
+
+def is_instant(sweep: SweepRow) -> bool:
+    """Whether proposing needs no other trial, and so is quick enough to be done under the sweep's lock."""
+    return sweep.retry_of is None and (
+        sweep.algorithm is Algorithm.RANDOM or (sweep.algorithm is Algorithm.GRID and not sweep.ancestor_ids)
+    )
 
 
 def propose(backend: Backend, sweep: SweepRow, count: int) -> Proposal:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Select, select, update
+from sqlalchemy import bindparam, select, update
 
 from trainshed.domain.early_stopping import EarlyStopping
 from trainshed.domain.states import JobState, Reason
@@ -15,6 +15,17 @@ from trainshed.store.tables.sweeps import SweepRow, TrialRow
 
 IS_UNTALLIED = TrialRow.finish_order.is_(None)
 HAS_ENDED = JobRow.finished_at.is_not(None)
+UNTALLIED = (
+    select(TrialRow, JobRow)
+    .join(JobRow)
+    .where(TrialRow.sweep_id == bindparam("sweep"), IS_UNTALLIED)
+    .execution_options(populate_existing=True)
+)
+"""Live trials, and those that have only just ended. There are few, however long the sweep has run."""
+
+_ONE = select(SweepRow).where(SweepRow.id == bindparam("sweep")).execution_options(populate_existing=True)
+_LOCK = _ONE.with_for_update(key_share=True)
+_LOCK_IF_FREE = _ONE.with_for_update(key_share=True, skip_locked=True)
 
 
 def limits(sweep: SweepRow) -> Limits:
@@ -36,14 +47,13 @@ def value_of(job: JobRow, objective: Objective | None) -> float | None:
     return None if value is None else float(value)
 
 
-def untallied(sweep: SweepRow) -> Select[TrialRow, JobRow]:
-    """Live trials, and those that have only just ended. There are few, however long the sweep has run."""
-    return select(TrialRow, JobRow).join(JobRow).where(TrialRow.sweep_id == sweep.id, IS_UNTALLIED)
-
-
 def lock(tx: Transaction, id: str, *, wait: bool) -> SweepRow | None:
-    row = select(SweepRow).where(SweepRow.id == id).with_for_update(key_share=True, skip_locked=not wait)
-    return tx.scalar(row.execution_options(populate_existing=True))
+    return tx.scalar(_LOCK if wait else _LOCK_IF_FREE, {"sweep": id})
+
+
+def end_topic(id: str) -> str:
+    """The sweep's id as a topic changes with every trial. This one changes only when it is final."""
+    return f"{id}/end"
 
 
 def edit(tx: Transaction, sweep: SweepRow, **columns: Any) -> None:
@@ -66,6 +76,7 @@ def move(
         raise IllegalMove(f"{sweep.id} cannot go from {sweep.state} to {to}")
     if to.is_final:
         columns |= {"finished_at": NOW, "due_at": None}
+        tx.outbox.append(Changed(end_topic(sweep.id)))
     edit(tx, sweep, **columns, state=to, **reason_columns(reason))
 
 

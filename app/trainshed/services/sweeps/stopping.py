@@ -1,6 +1,6 @@
 """Early stopping: follows running trials' metrics, and cancels those that fall behind."""
 
-from sqlalchemy import BigInteger, literal, select, tuple_
+from sqlalchemy import BigInteger, Integer, bindparam, select, tuple_
 
 from trainshed.domain.early_stopping import Curve, EarlyStopping, Rule
 from trainshed.domain.states import JobState, Reason
@@ -16,16 +16,28 @@ MAX_PEERS = 300
 """A trial is compared with the latest ones only, so that the work does not grow with the sweep."""
 _POINTS_AT_ONCE = 10_000
 
+_LOCK_RUNNING = state.UNTALLIED.where(
+    JobRow.state == JobState.RUNNING, JobRow.requested_state.is_(None)
+).with_for_update(of=JobRow, key_share=True, skip_locked=True)
+_NEW_POINTS = (
+    select(MetricRow.attempt, MetricRow.seq, MetricRow.step, MetricRow.value)
+    .where(MetricRow.job_id == bindparam("job_id"), MetricRow.name == bindparam("metric"))
+    .where(
+        tuple_(MetricRow.attempt, MetricRow.seq)
+        > tuple_(bindparam("attempt", type_=Integer), bindparam("seq", type_=BigInteger))
+    )
+    .order_by(MetricRow.attempt, MetricRow.seq)
+    .limit(_POINTS_AT_ONCE)
+)
+
 
 def stop_laggards(backend: Backend, tx: Transaction, sweep: SweepRow) -> None:
     rule = state.early_stopping(sweep)
     if rule is None:
         return
-    running = state.untallied(sweep).where(JobRow.state == JobState.RUNNING, JobRow.requested_state.is_(None))
-    locked = running.with_for_update(of=JobRow, key_share=True, skip_locked=True)
     passed = [
         (trial, job, rungs)
-        for trial, job in tx.execute(locked.execution_options(populate_existing=True)).all()
+        for trial, job in tx.execute(_LOCK_RUNNING, {"sweep": sweep.id}).all()
         if (rungs := extend_curve(tx, sweep, trial))
     ]
     peers = _peers(tx, sweep, rule) if passed else {}
@@ -42,14 +54,8 @@ def extend_curve(tx: Transaction, sweep: SweepRow, trial: TrialRow) -> range:
     rule, objective, before = state.early_stopping(sweep), state.objective(sweep), len(trial.curve)
     if rule is None or objective is None:
         return range(0)
-    read = tuple_(literal(trial.read_attempt), literal(trial.read_seq, BigInteger))
-    points = tx.execute(
-        select(MetricRow.attempt, MetricRow.seq, MetricRow.step, MetricRow.value)
-        .where(MetricRow.job_id == trial.job_id, MetricRow.name == objective.metric)
-        .where(tuple_(MetricRow.attempt, MetricRow.seq) > read)
-        .order_by(MetricRow.attempt, MetricRow.seq)
-        .limit(_POINTS_AT_ONCE)
-    ).all()
+    read = {"attempt": trial.read_attempt, "seq": trial.read_seq}
+    points = tx.execute(_NEW_POINTS, {"job_id": trial.job_id, "metric": objective.metric, **read}).all()
     if points:
         losses = ((step, None if value is None else objective.loss(value)) for *_, step, value in points)
         trial.curve = rule.extended(trial.curve, losses)

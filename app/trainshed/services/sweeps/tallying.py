@@ -7,12 +7,11 @@ from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow
 from trainshed.store.tables.sweeps import SweepRow, TrialRow
 
-BATCH = 200
+_ENDED = state.UNTALLIED.where(state.HAS_ENDED).order_by(JobRow.finished_at, TrialRow.number).limit(200)
 
 
 def tally(tx: Transaction, sweep: SweepRow) -> None:
-    ended = state.untallied(sweep).where(state.HAS_ENDED).order_by(JobRow.finished_at, TrialRow.number)
-    for trial, job in tx.execute(ended.limit(BATCH).execution_options(populate_existing=True)).all():
+    for trial, job in tx.execute(_ENDED, {"sweep": sweep.id}).all():
         if job.state is JobState.SUCCEEDED:
             sweep.succeeded += 1
             _rank(sweep, trial, job)

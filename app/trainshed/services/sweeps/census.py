@@ -1,0 +1,59 @@
+"""A sweep's unfinished trials, and the room that the workers have for them, in one statement."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Integer, bindparam, func, select
+
+from trainshed.domain.states import Hold, JobState, Reason, WorkerState
+from trainshed.domain.sweeps import MAX_PARALLELISM
+from trainshed.schemas.jobs import JobOptions
+from trainshed.services.sweeps import state
+from trainshed.store.database import Transaction
+from trainshed.store.tables import NOW, JobRow, WorkerRow
+from trainshed.store.tables.sweeps import SweepRow
+
+SWEEP_PAUSED = Reason("sweep_paused", "Its sweep is paused.")
+
+WAITS_FOR_PLACE = JobRow.hold.is_not_distinct_from(Hold.SWEEP)
+HAS_PLACE = JobRow.state.in_([JobState.QUEUED, JobState.RUNNING]) & ~WAITS_FOR_PLACE
+PAUSED_WITH_SWEEP = (JobRow.reason_code == SWEEP_PAUSED.code) | (
+    JobRow.requested_reason["code"].as_string() == SWEEP_PAUSED.code
+)
+
+# LEAST ignores null, which stands for a resource that a trial does not need.
+_RANKS_ON_WORKER = func.least(
+    *(
+        capacity // bindparam(capacity.key, type_=Integer)
+        for capacity in (WorkerRow.millicpus, WorkerRow.memory_mb, WorkerRow.gpus)
+    )
+)
+_CENSUS = state.UNTALLIED.with_only_columns(
+    NOW,
+    # One that has only just ended keeps its place until it is tallied, since its result may end the sweep.
+    func.count().filter(HAS_PLACE | state.HAS_ENDED),
+    func.count().filter(WAITS_FOR_PLACE),
+    func.count().filter(PAUSED_WITH_SWEEP),
+    select(func.sum(_RANKS_ON_WORKER)).where(WorkerRow.state == WorkerState.ACTIVE).scalar_subquery(),
+)
+
+
+class Census(NamedTuple):
+    now: datetime
+    with_place: int
+    waiting: int
+    paused: int
+    """With the sweep, and not by a user."""
+    would_fit: int
+    """At least one, so that a trial is there to say what it lacks."""
+
+
+def take(tx: Transaction, sweep: SweepRow) -> Census:
+    job = JobOptions.model_validate(sweep.job)
+    wanted = {
+        "millicpus": round(job.resources.cpus * 1000) or None,
+        "memory_mb": job.resources.memory_mb or None,
+        "gpus": job.resources.gpus or None,
+    }
+    now, with_place, waiting, paused, ranks = tx.execute(_CENSUS, {"sweep": sweep.id, **wanted}).one()
+    return Census(now, with_place, waiting, paused, min(max(1, (ranks or 0) // job.nodes), MAX_PARALLELISM))
