@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("tests.support", "tests.chaos")
 
 from tests.support import servers  # noqa: E402
 from tests.support.service import Service  # noqa: E402
+from tests.support.web import web_server  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -59,6 +60,12 @@ def start_service(tmp_path_factory, postgres, redis):
             return service
 
         yield start
+
+
+@pytest.fixture
+def web():
+    with web_server() as server:
+        yield server
 
 
 def pytest_addoption(parser):

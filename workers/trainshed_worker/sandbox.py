@@ -18,6 +18,7 @@ from trainshed.domain.errors import TrainshedError
 from trainshed.runtimes import programs
 from trainshed.settings import Settings
 from trainshed_worker.command import Command
+from trainshed_worker.in_place import paths
 from trainshed_worker.view import TMP, View
 
 log = logging.getLogger(__name__)
@@ -57,16 +58,17 @@ class Bubblewrap:
 
     @contextmanager
     def start(self, command: Command) -> Iterator[subprocess.Popen[bytes]]:
-        # The job's variables go in as options: as bubblewrap's own, LD_PRELOAD would act outside the sandbox.
-        options = b"".join(os.fsencode(option) + b"\0" for option in self._options(command))
-        theirs, ours = os.pipe()
         with ExitStack() as stack:
+            mounts, descriptors = _by_descriptor(self._view.mounts(command), command, stack)
+            # The job's variables go in as options: as bubblewrap's own, LD_PRELOAD would act outside.
+            options = b"".join(os.fsencode(option) + b"\0" for option in self._options(command, mounts))
+            theirs, ours = os.pipe()
             with suppress(BrokenPipeError), os.fdopen(ours, "wb") as pipe:
                 with os.fdopen(theirs, "rb"):
                     warden = subprocess.Popen(
                         [self._program, "--args", str(theirs), "--", self._setsid, "--", *command.argv],
                         env={},
-                        pass_fds=[theirs],
+                        pass_fds=[theirs, *descriptors],
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.PIPE,
                         stderr=subprocess.PIPE,
@@ -77,15 +79,27 @@ class Bubblewrap:
                 pipe.write(options)  # until now it has been waiting
             yield warden
 
-    def _options(self, command: Command) -> list[str | Path]:
+    def _options(self, command: Command, mounts: list[tuple[str, ...]]) -> list[str | Path]:
         variables = (("--setenv", *pair) for pair in command.variables(TMP).items())
         return [
             *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
             *(() if self._network or command.needs_network else ("--unshare-net",)),
             *("--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
-            *(part for option in (*self._view.mounts(command), *variables) for part in option),
+            *(part for option in (*mounts, *variables) for part in option),
             *("--chdir", command.cwd),
         ]
+
+
+def _by_descriptor(
+    mounts: list[tuple[str, ...]], command: Command, stack: ExitStack
+) -> tuple[list[tuple[str, ...]], list[int]]:
+    """Others can write to data in place, so its path is not followed again. Bubblewrap closes each one."""
+    in_place = {("--ro-bind", str(source)) for source in command.mounts.values()}
+    descriptors = {
+        mount: stack.enter_context(paths.held(Path(mount[1]))) for mount in mounts if mount[:2] in in_place
+    }
+    bound = {mount: ("--ro-bind-fd", str(each), mount[2]) for mount, each in descriptors.items()}
+    return [bound.get(mount, mount) for mount in mounts], list(descriptors.values())
 
 
 def _lifeline(group: int) -> subprocess.Popen[bytes]:

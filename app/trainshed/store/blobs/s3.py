@@ -4,11 +4,9 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-import boto3
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from trainshed.domain.errors import Unavailable
+from trainshed.store import s3_client
 from trainshed.store.blobs.protocol import READ_BYTES, BlobMissing
 
 if TYPE_CHECKING:
@@ -24,13 +22,10 @@ _PARTS_OF_ONE_SIZE = 500
 def _outages(key: str = "") -> Iterator[None]:
     try:
         yield
-    except ClientError as error:
-        code = error.response.get("Error", {}).get("Code")
-        if code in ("NoSuchKey", "InvalidRange"):
+    except (BotoCoreError, ClientError) as error:
+        if isinstance(error, ClientError) and s3_client.code_of(error) in ("NoSuchKey", "InvalidRange"):
             raise BlobMissing(key) from error
-        raise Unavailable(f"S3 answered {code} to {error.operation_name}.") from error
-    except BotoCoreError as error:
-        raise Unavailable(f"S3 cannot be used ({type(error).__name__}).") from error
+        raise s3_client.outage(error) from error
 
 
 class _Writer:
@@ -88,19 +83,8 @@ class S3Store:
     def __init__(self, bucket: str, prefix: str) -> None:
         self._bucket = bucket
         self._prefix = f"{prefix}/" if prefix else ""
-        config = Config(
-            signature_version="s3v4",
-            s3={"addressing_style": "path"},
-            connect_timeout=5,
-            retries={"mode": "standard", "total_max_attempts": 3},
-            max_pool_connections=64,
-            # Parts with checksums are refused unless their upload announced them, which not every
-            # S3-compatible server understands. Workers check our own SHA-256 instead.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-        )
         with _outages():
-            self._client = boto3.Session().client("s3", config=config)
+            self._client = s3_client.connect()
 
     def writer(self, key: str) -> _Writer:
         return _Writer(self._client, self._bucket, self._prefix + key)
