@@ -312,6 +312,17 @@ def test_a_job_too_large_for_the_server_that_was_started_for_it_is_cancelled(run
     assert "was cancelled, because it cannot run on this machine. Needs 1000 CPUs" in error
 
 
+def test_a_sweep_whose_trials_can_never_start_there_is_cancelled_too(run):
+    space = {"x": {"type": "int", "low": 1, "high": 3}}
+    sweep = {
+        "solver": shell("true"),
+        "algorithm": "grid",
+        "space": space,
+        "job": {"resources": {"cpus": 1000}},
+    }
+    assert "was cancelled, because it cannot run on this machine. Needs 1000 CPUs" in run(None, sweep).error()
+
+
 def test_a_killed_runs_job_is_named_and_kept_and_never_waited_for(run):
     half = {"cpus": usable_cpus() / 2}
     killed = run(None, {"solver": shell("echo begun; sleep 600"), "resources": half, "name": "left"})

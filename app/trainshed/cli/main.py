@@ -16,7 +16,13 @@ from trainshed.domain.errors import TrainshedError, Unavailable
 
 _INTERRUPTED = 130
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    # Its flags go with no command. To parse them Typer imports Pydantic, which slows a command's `--help`.
+    add_completion=all(argument.startswith("-") for argument in sys.argv[1:]),
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 for command in (run.run, predictions.predict, login.login, login.logout):
     app.command()(command)
 for command in (up.up, processes.api, processes.worker, processes.migrate):
@@ -45,10 +51,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def trainshed(
-    # To convert a default of False, Typer would import Pydantic before every command's `--help`.
     version: Annotated[
-        bool | None, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = None,
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """A self-hosted REST service for training jobs."""
 
