@@ -134,8 +134,10 @@ def test_a_backup_that_fails_leaves_the_one_before_whole(backend, target, direct
     before = rows(backend)
     stored.upload(backend, b"second")
     backend.blobs.root.rename(directory.with_name("unmounted"))
-    with pytest.raises(Unavailable):
-        save(backend, directory)
+    for _ in range(2):
+        with pytest.raises(Unavailable):
+            save(backend, directory)
+    assert len(list((directory / "snapshots").iterdir())) == 2
     backups.restore(target, directory)
     assert (rows(target), contents(target.blobs.root)) == (before, [b"first"])
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from psycopg import sql
-from sqlalchemy import Table, func, null, select, text, union_all
+from sqlalchemy import Executable, Table, func, null, select, text, union_all
 
 from trainshed import __version__
 from trainshed.domain.errors import TrainshedError
@@ -24,7 +24,7 @@ from trainshed.store.blobs.protocol import BlobMissing
 from trainshed.store.database import Database, Lock, Transaction
 from trainshed.store.tables import NOW, ArtifactRow, Base, DatafileRow, LogChunkRow, UserRow
 
-_REFERENCES = union_all(
+_REFERENCES: Executable = union_all(
     select(DatafileRow.blob_key, DatafileRow.size, DatafileRow.sha256).where(
         DatafileRow.blob_key.is_not(None)
     ),
@@ -49,6 +49,7 @@ def save(database: Database, blobs: BlobStore, root: Path) -> Saved:
     directory = BackupDirectory(root)
     with directory.writing():
         before = directory.manifest()
+        _remove_snapshots(directory, but=before)  # those of runs that failed
         snapshot = directory.snapshots / secrets.token_hex(8)
         snapshot.mkdir(parents=True)
         with closing(sqlite3.connect(snapshot / layout.BLOB_INDEX)) as index:
@@ -64,7 +65,8 @@ def save(database: Database, blobs: BlobStore, root: Path) -> Saved:
             ).fetchone()
             manifest.checksums = {path.name: layout.checksum(path) or "" for path in snapshot.iterdir()}
             directory.complete(manifest)
-            _remove_the_rest(directory, snapshot, index)
+            _remove_snapshots(directory, but=manifest)
+            _remove_unlisted_blobs(directory, index)
     return saved
 
 
@@ -101,7 +103,7 @@ def _save_tables(
             snapshot=snapshot.name,
             tables=[_save_table(tx, table, snapshot) for table in Base.metadata.sorted_tables],
         )
-        references = tx.connection().execute(_REFERENCES.execution_options(yield_per=10_000))
+        references = tx.connection().execute(_REFERENCES, execution_options={"yield_per": 10_000})
         index.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", map(tuple, references))
         index.commit()
     return manifest
@@ -153,9 +155,13 @@ def _save_blobs(
     index.commit()
 
 
-def _remove_the_rest(directory: BackupDirectory, snapshot: Path, index: sqlite3.Connection) -> None:
-    for other in set(directory.snapshots.glob("*/")) - {snapshot}:
-        shutil.rmtree(other)
+def _remove_snapshots(directory: BackupDirectory, but: Manifest | None) -> None:
+    for snapshot in list(directory.snapshots.glob("*/")):
+        if but is None or snapshot.name != but.snapshot:
+            shutil.rmtree(snapshot)
+
+
+def _remove_unlisted_blobs(directory: BackupDirectory, index: sqlite3.Connection) -> None:
     for folder in directory.blobs.glob("*/*/"):
         for path in folder.iterdir():
             key = str(path.relative_to(directory.blobs))
