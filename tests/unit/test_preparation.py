@@ -11,14 +11,15 @@ from trainshed.domain.datasets import DatasetSummary
 from trainshed.domain.fields import require_storable
 from trainshed.trainers.protocol import Progress
 from trainshed_worker.preparation.prepare import prepare
-from trainshed_worker.preparation.request import PreparationReader, Request
+from trainshed_worker.preparation.request import Request
+from trainshed_worker.status_lines import StatusReader
 
 
 def run_program(request, folder):
     (folder / "request.json").write_bytes(TypeAdapter(Request).dump_json(request))
     argv = [sys.executable, "-P", "-m", "trainshed_worker.preparation", folder / "request.json"]
     finished = subprocess.run(argv, capture_output=True, encoding="utf-8")
-    reader = PreparationReader()
+    reader = StatusReader()
     reader.read(finished.stdout)
     reader.read(finished.stderr)
     return finished, reader

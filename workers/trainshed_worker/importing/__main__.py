@@ -4,17 +4,17 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from trainshed.domain.errors import JobFailure, TrainshedError
+from trainshed.domain.errors import TrainshedError
 from trainshed_worker.importing.fetch import fetch
 from trainshed_worker.importing.order import Order
-from trainshed_worker.preparation.request import failure_line
+from trainshed_worker.status_lines import failure_line
 
 
 def main(order_file: Path) -> int:
     try:
         fetch(Order.model_validate_json(order_file.read_bytes()), partial(print, flush=True))
     except TrainshedError as error:
-        print(failure_line(JobFailure(error.code, error.message)), file=sys.stderr)
+        print(failure_line(error), file=sys.stderr)
         return 1
     return 0
 

@@ -13,6 +13,7 @@ from trainshed.domain.errors import JobFailure
 from trainshed.services import outbound
 from trainshed.services.outbound import Answer, Interrupted
 from trainshed_worker.importing.order import Order
+from trainshed_worker.status_lines import progress_line
 
 MAX_REDIRECTS = 10
 MAX_FRUITLESS_TRIES = 5
@@ -97,14 +98,11 @@ class Download:
             require_size(self._order, self._file.tell() + len(piece))
             self._file.write(piece)
             if time.monotonic() >= next_report:
-                self._report(total)
+                self._say(progress_line(self._file.tell(), total))
                 next_report = time.monotonic() + _PROGRESS_SECONDS
         if total is not None and self._file.tell() != total:
             raise Interrupted(f"The server sent {self._file.tell()} of {total} bytes.")
-        self._report(self._file.tell())
-
-    def _report(self, total: int | None) -> None:
-        self._say(f"progress: {self._file.tell()}{f'/{total}' if total else ''}")
+        self._say(progress_line(self._file.tell(), self._file.tell()))
 
     @contextmanager
     def _open(self, headers: dict[str, str]) -> Iterator[Answer]:

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 from trainshed.domain.datasets import DatasetSummary
 from trainshed.domain.errors import JobFailure
 from trainshed_worker.preparation.prepare import prepare
-from trainshed_worker.preparation.request import MAX_SUMMARY_BYTES, SUMMARY_FILE, Request, failure_line
+from trainshed_worker.preparation.request import MAX_SUMMARY_BYTES, SUMMARY_FILE, Request
+from trainshed_worker.status_lines import failure_line
 
 
 def say(line: str) -> None:

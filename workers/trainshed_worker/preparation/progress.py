@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from trainshed_worker.preparation.request import progress_line
+from trainshed_worker.status_lines import progress_line
 
 _DONE = 100
 

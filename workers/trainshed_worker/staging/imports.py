@@ -6,8 +6,8 @@ from trainshed.services.imports import Import
 from trainshed.trainers.protocol import Plan, ServiceRuntime, Step
 from trainshed_worker.context import RankContext
 from trainshed_worker.importing.order import Order
-from trainshed_worker.preparation.request import PreparationReader
 from trainshed_worker.staging.staged import Staged
+from trainshed_worker.status_lines import StatusReader
 
 
 def stage(context: RankContext, work: Import) -> Staged:
@@ -29,7 +29,7 @@ def stage(context: RankContext, work: Import) -> Staged:
     plan = Plan(
         runtime=ServiceRuntime(),
         steps=[Step(argv, "downloading")],
-        reader=PreparationReader(),
+        reader=StatusReader(),
         files={order_file: order.model_dump_json()},
     )
     return Staged(plan, paths.output / "result.json")

@@ -19,15 +19,10 @@ from trainshed_worker.archives.messages import quoted
 from trainshed_worker.context import RankContext
 from trainshed_worker.in_place import downloads, listings
 from trainshed_worker.in_place import paths as mounted_paths
-from trainshed_worker.preparation.request import (
-    MAX_SUMMARY_BYTES,
-    SUMMARY_FILE,
-    PreparationReader,
-    Request,
-    Source,
-)
+from trainshed_worker.preparation.request import MAX_SUMMARY_BYTES, SUMMARY_FILE, Request, Source
 from trainshed_worker.staging import inputs
 from trainshed_worker.staging.staged import Staged
+from trainshed_worker.status_lines import StatusReader
 
 
 def stage(context: RankContext, work: Preparation) -> Staged:
@@ -59,7 +54,7 @@ def stage(context: RankContext, work: Preparation) -> Staged:
         steps=[
             Step([sys.executable, "-P", "-m", "trainshed_worker.preparation", str(request_file)], "preparing")
         ],
-        reader=PreparationReader(),
+        reader=StatusReader(),
         files={request_file: TypeAdapter(Request).dump_json(request).decode()},
     )
     return Staged(plan, paths.scratch / SUMMARY_FILE, MAX_SUMMARY_BYTES)
