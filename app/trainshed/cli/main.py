@@ -9,23 +9,22 @@ from typing import Annotated, NoReturn
 import typer
 
 from trainshed import __version__
-from trainshed.cli import processes, runtimes, up
+from trainshed.cli import backups, processes, runtimes, up
 from trainshed.cli.commands import data, jobs, login, predictions, run, sweeps, team
 from trainshed.cli.terminal import sentence
 from trainshed.domain.errors import TrainshedError, Unavailable
 
 _INTERRUPTED = 130
 
+# For a flag that has no default, Typer imports Pydantic, which would slow every command's `--help` by half.
+_QUICK = {"default_map": {"help": False, "install_completion": False, "show_completion": False}}
+
 app = typer.Typer(
-    # Its flags go with no command. To parse them Typer imports Pydantic, which slows a command's `--help`.
-    add_completion=all(argument.startswith("-") for argument in sys.argv[1:]),
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, context_settings=_QUICK
 )
 for command in (run.run, predictions.predict, login.login, login.logout):
     app.command()(command)
-for command in (up.up, processes.api, processes.worker, processes.migrate):
+for command in (up.up, processes.api, processes.worker, processes.migrate, backups.backup, backups.restore):
     app.command()(command)
 for name, resource in {
     "jobs": jobs.jobs,
@@ -39,8 +38,8 @@ for name, resource in {
     "users": team.users,
     "workers": team.workers,
 }.items():
-    app.add_typer(resource.app, name=name)
-app.add_typer(runtimes.app, name="runtimes")
+    app.add_typer(resource.app, name=name, context_settings=_QUICK)
+app.add_typer(runtimes.app, name="runtimes", context_settings=_QUICK)
 
 
 def _show_version(wanted: bool) -> None:
