@@ -31,6 +31,7 @@ class JobSolver(Document):
 
 
 class Solver(Resource):
+    version: int
     spec: Spec
     dataset_id: str | None
     params: dict[str, JsonValue]

@@ -83,6 +83,8 @@ bodies:
   PendingDatafile: &pending_datafile
     {<<: *datafile, state: pending, size: null, sha256: null, url: "https://example.org/reviews.txt"}
   CancelledDatafile: {<<: *pending_datafile, version: 2, state: failed, reason: *cancelled}
+  DatafilePatch: {visibility: team}
+  ResourcePatch: {visibility: team}
 
   DatasetRequest: &dataset_request
     name: reviews
@@ -119,7 +121,7 @@ bodies:
   LdaSolverRequest:
     spec: {trainer: lda}
     params: {num_topics: 20}
-  Solver: {<<: [*owned, *solver_request], id: *solver_id, dataset_id: null}
+  Solver: {<<: [*owned, *solver_request], id: *solver_id, version: 1, dataset_id: null}
 
   JobRequest:
     name: nightly

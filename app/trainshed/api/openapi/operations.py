@@ -59,7 +59,17 @@ _NAMING_OTHERS = {"create_dataset", "create_solver", "create_job", "create_sweep
 _READS_THAT_CONFLICT = {
     *("download_datafile", "download_model", "get_manifest", "list_prediction_results", "export_trials")
 }
-_CHANGES_THAT_NEVER_CONFLICT = {"create_token", "delete_secret", "edit_job"}
+_CHANGES_THAT_NEVER_CONFLICT = {
+    *(
+        "create_token",
+        "delete_secret",
+        "edit_datafile",
+        "edit_dataset",
+        "edit_solver",
+        "edit_job",
+        "edit_prediction",
+    )
+}
 
 
 def finish(document: Node) -> None:

@@ -17,6 +17,7 @@ from trainshed.api.routing import resource_router
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, Readiness
 from trainshed.schemas.datafiles import Datafile, DatafileQuery, ImportRequest, UploadQuery
+from trainshed.schemas.patches import DatafilePatch
 from trainshed.services import datafiles, imports, jobs
 
 router = resource_router("datafiles")
@@ -78,6 +79,19 @@ def download_datafile(
 ) -> Response:
     """Its bytes, or a `Range` of them. 409 unless it is `ready`."""
     return downloads.file(backend, datafiles.content(backend, caller, id), wanted)
+
+
+@router.patch("/{id}")
+def edit_datafile(
+    backend: TheBackend,
+    caller: TheCaller,
+    id: PathText,
+    body: DatafilePatch,
+    versions: IfMatch,
+    response: Response,
+) -> Datafile:
+    """Share it with the team, or take it back."""
+    return tagged(response, datafiles.edit(backend, caller, id, body, versions))
 
 
 @router.delete("/{id}", status_code=204)

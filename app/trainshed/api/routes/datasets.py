@@ -17,6 +17,7 @@ from trainshed.api.routing import resource_router
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
+from trainshed.schemas.patches import ResourcePatch
 from trainshed.services import datasets, jobs
 
 router = resource_router("datasets")
@@ -56,6 +57,19 @@ async def get_dataset(
         wait,
     )
     return tagged(response, dataset)
+
+
+@router.patch("/{id}")
+def edit_dataset(
+    backend: TheBackend,
+    caller: TheCaller,
+    id: PathText,
+    body: ResourcePatch,
+    versions: IfMatch,
+    response: Response,
+) -> Dataset:
+    """Rename or share it. Its datafiles keep their own visibility."""
+    return tagged(response, datasets.edit(backend, caller, id, body, versions))
 
 
 @router.delete("/{id}", status_code=204)

@@ -16,6 +16,7 @@ from trainshed.api.dependencies import (
 from trainshed.api.routing import resource_router
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, PageQuery
+from trainshed.schemas.patches import ResourcePatch
 from trainshed.schemas.predictions import Prediction, PredictionQuery, PredictionRequest, PredictionResult
 from trainshed.services import jobs, prediction_results, predictions
 
@@ -52,6 +53,19 @@ async def get_prediction(
         request, id, lambda: predictions.get(backend, caller, id), lambda found: found.state.is_final, wait
     )
     return tagged(response, prediction)
+
+
+@router.patch("/{id}")
+def edit_prediction(
+    backend: TheBackend,
+    caller: TheCaller,
+    id: PathText,
+    body: ResourcePatch,
+    versions: IfMatch,
+    response: Response,
+) -> Prediction:
+    """Rename it, or share it with its results and logs."""
+    return tagged(response, predictions.edit(backend, caller, id, body, versions))
 
 
 @router.delete("/{id}", status_code=204)

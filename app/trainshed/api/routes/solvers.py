@@ -2,9 +2,10 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from trainshed.api.dependencies import CreateOnce, PathText, TheBackend, TheCaller, created
+from trainshed.api.dependencies import CreateOnce, IfMatch, PathText, TheBackend, TheCaller, created, tagged
 from trainshed.api.routing import resource_router
 from trainshed.schemas.common import Page, ResourceQuery
+from trainshed.schemas.patches import ResourcePatch
 from trainshed.schemas.solvers import Solver, SolverRequest
 from trainshed.services import solvers
 
@@ -15,7 +16,7 @@ router = resource_router("solvers")
 def create_solver(
     backend: TheBackend, once: CreateOnce, body: SolverRequest, request: Request, response: Response
 ) -> Solver:
-    """Its trainer checks the spec now. A solver never changes."""
+    """Its trainer checks the spec now. Its spec, dataset and params never change."""
     return created(request, response, solvers.create(backend, once, body))
 
 
@@ -28,12 +29,25 @@ def list_solvers(
 
 
 @router.get("/{id}")
-def get_solver(backend: TheBackend, caller: TheCaller, id: PathText) -> Solver:
+def get_solver(backend: TheBackend, caller: TheCaller, id: PathText, response: Response) -> Solver:
     """Its spec, and the dataset and params that its jobs start from."""
-    return solvers.get(backend, caller, id)
+    return tagged(response, solvers.get(backend, caller, id))
+
+
+@router.patch("/{id}")
+def edit_solver(
+    backend: TheBackend,
+    caller: TheCaller,
+    id: PathText,
+    body: ResourcePatch,
+    versions: IfMatch,
+    response: Response,
+) -> Solver:
+    """Rename or share it. Its datafiles and dataset keep their own visibility."""
+    return tagged(response, solvers.edit(backend, caller, id, body, versions))
 
 
 @router.delete("/{id}", status_code=204)
-def delete_solver(backend: TheBackend, caller: TheCaller, id: PathText) -> None:
+def delete_solver(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
     """409 while a job names it."""
-    solvers.delete(backend, caller, id)
+    solvers.delete(backend, caller, id, versions)
