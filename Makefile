@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test chaos lint install constraints
+.PHONY: demo test chaos bench lint install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/trainshed run examples/digits --output output/digits
@@ -12,6 +12,10 @@ test: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+# ARGS names the benchmarks to run; ARGS=--help lists them.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

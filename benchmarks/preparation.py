@@ -1,9 +1,8 @@
 """Time and memory to prepare an image dataset, and one ten times its size.
 
-python -m benchmarks.preparation [--images 10000]
+The images are 32x32 JPEGs with 100 labels, which are decoded and split 80:20.
 """
 
-import argparse
 import io
 import json
 import random
@@ -17,6 +16,7 @@ from pathlib import Path
 from PIL import Image
 from pydantic import TypeAdapter
 
+from benchmarks.table import Row
 from trainshed.domain.datasets import DatasetFormat, ImageOptions
 from trainshed_worker.archives import Limits
 from trainshed_worker.preparation.request import SUMMARY_FILE, Request, Source
@@ -30,7 +30,7 @@ import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+print(time.perf_counter() - start, usage.ru_maxrss)
 """
 
 
@@ -58,8 +58,8 @@ def write_archive(path, count):
             archive.addfile(member, io.BytesIO(data))
 
 
-def measure(name, count):
-    """Seconds, CPU seconds and peak MiB of the program that a worker runs, its start included."""
+def prepare(name, count):
+    """Seconds and peak MiB of the program that a worker runs, its start included."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         write_archive(folder / name, count)
@@ -76,27 +76,15 @@ def measure(name, count):
         )
         (folder / "request.json").write_bytes(TypeAdapter(Request).dump_json(request))
         program = [sys.executable, "-m", "trainshed_worker.preparation", folder / "request.json"]
-        seconds, cpu, kib = subprocess.check_output([sys.executable, "-c", MEASURE, *program]).split()
+        seconds, kib = subprocess.check_output([sys.executable, "-c", MEASURE, *program]).split()
         assert sum(json.loads((request.scratch / SUMMARY_FILE).read_bytes())["counts"].values()) == count
-    return float(seconds), float(cpu), int(kib) / 1024
+    return float(seconds), int(kib) / 1024
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=10_000, help="how many the smaller dataset has")
-    count, holds = parser.parse_args().images, True
-    print(f"{SIDE}x{SIDE} JPEGs with {LABELS} labels, decoded and split 80:20")
+def measure(options):
+    count = options.size(10_000, 50)
     for name in ("photos.zip", "photos.tar.gz"):
-        figures = []
-        for size in (count, 10 * count):
-            figures.append(measure(name, size))
-            row = "{:14} {:9,} images {:7.1f} s {:7.1f} CPU s {:6.1f} MiB"
-            print(row.format(name, size, *figures[-1]), flush=True)
-        time_ratio, cpu_ratio, memory_ratio = (large / small for small, large in zip(*figures, strict=True))
-        print(f"{name:14} {'ratio':>16} {time_ratio:7.1f} x {cpu_ratio:7.1f} x {memory_ratio:10.2f} x")
-        holds &= time_ratio <= MAX_TIME_RATIO and memory_ratio <= MAX_MEMORY_RATIO
-    sys.exit(None if holds else f"Past {MAX_TIME_RATIO}x the time or {MAX_MEMORY_RATIO}x the memory.")
-
-
-if __name__ == "__main__":
-    main()
+        (seconds, mib), (more_seconds, more_mib) = prepare(name, count), prepare(name, 10 * count)
+        title, fewer = f"Preparing {10 * count:,} images from {name}", f"{count:,} images"
+        yield Row(f"{title}: time", more_seconds, "s", (fewer, seconds), ("≤", MAX_TIME_RATIO))
+        yield Row(f"{title}: memory", more_mib, "MiB", (fewer, mib), ("≤", MAX_MEMORY_RATIO))

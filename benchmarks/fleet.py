@@ -1,0 +1,84 @@
+"""How placement and heartbeats grow with 10, 100 and 1,000 workers.
+
+This process plays the workers, through the services that real ones call, on the real database. Each has four
+CPUs and runs four jobs, and 100 more jobs wait. A turnover is what each finished job costs: its end is
+recorded and the next is placed. Placement holds one lock, so turnovers a second are bounded by its inverse.
+"""
+
+import time
+from collections import defaultdict
+
+from benchmarks.service import up
+from benchmarks.table import Row, median_ms
+from tests.support.rig import ADMIN
+from tests.support.user import command
+from trainshed.domain.ids import RankId
+from trainshed.schemas.jobs import JobRequest
+from trainshed.services import leases, scheduling, submission, workers
+from trainshed.services.leases import Claim
+
+JOBS_A_WORKER, WAITING, SAMPLES = 4, 100, 30
+
+
+def seconds(action, *arguments):
+    began = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - began
+
+
+class Fleet:
+    def __init__(self, rig):
+        self._rig, self._backend = rig, rig.backend
+        self.claims = defaultdict(list)
+
+    def grow_to(self, size):
+        """The workers join first and the jobs come together, so that this takes few passes of placement."""
+        self._rig.sql("UPDATE jobs SET hold = 'backoff', not_before = 'infinity' WHERE state = 'queued'")
+        for _ in range(size - len(self.claims)):
+            self.claims[self._rig.join(cpus=JOBS_A_WORKER)] = []
+        [(unfinished,)] = self._rig.sql("SELECT count(*) FROM jobs WHERE finished_at IS NULL")
+        request = JobRequest(solver=command("true"))
+        with self._backend.transaction() as tx:
+            for _ in range(size * JOBS_A_WORKER + WAITING - unfinished):
+                submission.enqueue(self._backend, tx, ADMIN, request)
+        self._rig.sql("UPDATE jobs SET hold = NULL WHERE hold = 'backoff'")
+        self._rig.sql("ANALYZE")
+        while sum(map(len, self.claims.values())) < size * JOBS_A_WORKER:
+            self.hear_from_all()
+            scheduling.place_waiting_jobs(self._backend)
+            self.claim_reserved()
+        self._rig.sql("ANALYZE")
+
+    def hear_from_all(self):
+        self._rig.sql("UPDATE workers SET seen_at = now()")
+
+    def claim_reserved(self):
+        reserved = "SELECT worker_id, job_id, attempt, rank FROM ranks WHERE state = 'reserved'"
+        for worker, *rank in self._rig.sql(reserved):
+            self.claims[worker].append(Claim(RankId(*rank)))
+            leases.take(self._backend, self.claims[worker][-1], worker)
+
+    def heartbeat(self, worker):
+        renewal = leases.renew(self._backend, worker, [claim.token for claim in self.claims[worker]])
+        workers.report_alive(self._backend, worker)
+        assert len(renewal.standing) == JOBS_A_WORKER
+
+    def turnover_seconds(self, worker):
+        self.hear_from_all()
+        taken = seconds(self._rig.finish, self.claims[worker].pop(0))
+        self.claim_reserved()
+        assert len(self.claims[worker]) == JOBS_A_WORKER
+        return taken
+
+
+def measure(options):
+    with up(workers=0, lease_seconds=3600) as service, service.rig() as rig:
+        fleet = Fleet(rig)
+        for size in options.size((10, 100, 1000), (3, 10)):
+            fleet.grow_to(size)
+            chosen = (list(fleet.claims) * SAMPLES)[:SAMPLES]
+            heartbeat = median_ms([seconds(fleet.heartbeat, worker) for worker in chosen])
+            turnover = median_ms([fleet.turnover_seconds(worker) for worker in chosen])
+            fleet_of = f"{size:,} workers running {size * JOBS_A_WORKER:,} jobs"
+            yield Row(f"{fleet_of}: a heartbeat, median", heartbeat, "ms")
+            yield Row(f"{fleet_of}: a job ends and the next is placed, median", turnover, "ms")

@@ -1,0 +1,85 @@
+"""Runs under Ray's Python: each line of input names a function, and each line of output is its result.
+
+Ray is imported late, so that this process shares no memory with an idle head node.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+LIFETIME_SECONDS = 600
+POLL_SECONDS = 0.25
+
+
+def start(cpus):
+    subprocess.run(["ray", "get-auth-token", "--generate"], check=True, stdout=subprocess.DEVNULL)
+    options = [f"--num-cpus={cpus}", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
+    subprocess.run(["ray", "start", "--head", *options], check=True)
+
+
+def jobs_client():
+    from ray.job_submission import JobSubmissionClient
+
+    return JobSubmissionClient("http://127.0.0.1:8265")
+
+
+def finished(client, job):
+    while not (info := client.get_job_info(job)).status.is_terminal():
+        time.sleep(POLL_SECONDS)
+    return info
+
+
+def start_delays(count):
+    client, delays = jobs_client(), []
+    for _ in range(count):
+        sent = time.time()
+        job = client.submit_job(entrypoint="date +%s.%N", entrypoint_num_cpus=1)
+        finished(client, job)
+        delays.append(float(client.get_job_logs(job).split()[-1]) - sent)
+    return delays
+
+
+def jobs_a_second(count, cpus):
+    client = jobs_client()
+    blocker = client.submit_job(entrypoint="sleep 600", entrypoint_num_cpus=cpus)
+    while client.get_job_status(blocker) != "RUNNING":
+        time.sleep(POLL_SECONDS)
+    queued = [client.submit_job(entrypoint="true", entrypoint_num_cpus=1) for _ in range(count)]
+    client.stop_job(blocker)
+    released = finished(client, blocker).end_time
+    ended = [finished(client, job) for job in queued]
+    assert all(job.status == "SUCCEEDED" for job in ended), ended
+    return count / (max(job.end_time for job in ended) - released) * 1000
+
+
+def trial_ends(count, cpus):
+    import ray
+    from ray import tune
+
+    ray.init(address="auto")
+    results = tune.Tuner(
+        lambda config: {"loss": config["x"], "ended": time.time()},
+        param_space={"x": tune.uniform(0, 1)},
+        tune_config=tune.TuneConfig(num_samples=count, max_concurrent_trials=cpus, reuse_actors=True),
+        run_config=tune.RunConfig(verbose=0),
+    ).fit()
+    return [result.metrics["ended"] for result in results]
+
+
+def main():
+    # The first process of a namespace ignores any signal that it has no handler for.
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
+    signal.alarm(LIFETIME_SECONDS)
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Ray prints
+    functions = {each.__name__: each for each in (start, start_delays, jobs_a_second, trial_ends)}
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        print(json.dumps(functions[name](*arguments)), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

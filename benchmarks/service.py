@@ -1,0 +1,66 @@
+"""What every benchmark measures: `trainshed up` as a user starts it, with the sandbox on and fsync too."""
+
+import sys
+import tempfile
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from benchmarks.options import CPUS
+from tests.support.rig import Rig
+from tests.support.service import outside_environment
+from tests.support.user import User
+from trainshed.embedded import find_running
+from trainshed.embedded.process import Process
+from trainshed.services.backend import Backend
+from trainshed.settings import PREFIX, Settings
+
+JOBS = "/v1/training-jobs"
+
+
+@dataclass(frozen=True)
+class Up:
+    admin: User
+    user: User
+    """Not an admin, so that every check is made."""
+    root: psutil.Process
+    scratch: Path
+
+    def processes(self):
+        return [self.root, *self.root.children(recursive=True)]
+
+    def process(self, command):
+        """The API's, or the only worker's."""
+        [found] = [each for each in self.root.children() if command in each.cmdline()]
+        return found
+
+    @contextmanager
+    def rig(self):
+        """The services in this process, on the same stores, for a benchmark that plays the workers."""
+        variables = self.process("api").environ()
+        names = ("database_url", "redis_url", "blob_url", "lease_seconds")
+        settings = Settings(**{name: variables[PREFIX + name.upper()] for name in names})
+        with closing(Backend(settings)) as backend:
+            yield Rig(backend)
+
+
+@contextmanager
+def up(workers=1, cpus=CPUS, **settings):
+    with ExitStack() as cleanup:
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-bench-")))
+        data_dir = scratch / "data"
+        options = [f"--data-dir={data_dir}", "--port=0", f"--workers={workers}", f"--cpus={cpus}"]
+        env = outside_environment() | {PREFIX + name.upper(): str(value) for name, value in settings.items()}
+        argv = [sys.executable, "-P", "-m", "trainshed", "up", *options]
+        process = Process("trainshed up", argv, env, scratch / "up.log", stop_seconds=60)
+        cleanup.callback(process.stop)
+        process.start()
+        process.wait_until(lambda: find_running(Settings(data_dir=data_dir)))
+        server = find_running(Settings(data_dir=data_dir))
+        admin = cleanup.enter_context(closing(User(server.url, server.token)))
+        isolations = {worker["isolation"] for worker in admin.get("/v1/workers")["items"]}
+        assert "none" not in isolations, "The benchmarks need a sandbox; see docs/isolation.md."
+        [root] = [each for each in psutil.Process().children() if options[0] in each.cmdline()]
+        yield Up(admin, admin.new_user(), root, scratch)
