@@ -42,6 +42,8 @@ def use_data(client, folder):
     assert client.datasets.wait(dataset.id).counts == {"train": 2}
     assert b"".join(client.datasets.follow_log(dataset.id)) == b"".join(client.datasets.read_log(dataset.id))
     assert ids(client.datasets.list()) == [dataset.id]
+    assert client.datafiles.edit(datafile.id, {"visibility": "team"}).visibility == "team"
+    assert client.datasets.edit(dataset.id, {"name": "renamed"}).name == "renamed"
     with pytest.raises(ApiError, match="already ended"):
         client.datasets.cancel(dataset.id)
     client.datasets.delete(dataset.id)
@@ -53,6 +55,7 @@ def use_training(client, folder):
     jobs = client.training_jobs
     solver = client.solvers.create(shell(TRAIN, predict_command=["sh", "-c", PREDICT]))
     assert list(client.solvers.list()) == [client.solvers.get(solver.id)] == [solver]
+    assert client.solvers.edit(solver.id, {"name": "renamed"}, version=solver.version).name == "renamed"
     request = {"solver_id": solver.id, **NEVER_STARTS}
     assert jobs.dry_run(request).reason is not None
     first = jobs.create(request)
@@ -67,6 +70,7 @@ def use_training(client, folder):
     assert ids(jobs.list(state=["succeeded", "cancelled"], tag=["a", "b"])) == [job.id, first.id]
     assert b"".join(jobs.read_log(job.id)) == b"metrics: loss=0.5\n"
     assert [(point.name, point.value) for point in jobs.metrics(job.id, name="loss")] == [("loss", 0.5)]
+    assert list(jobs.thinned_metric(job.id, "loss", points=100)) == list(jobs.metrics(job.id))
     assert [entry.state for entry in jobs.history(job.id)] == ["queued", "running", "succeeded"]
     [artifact] = [each for each in jobs.artifacts(job.id) if each.path == "model/w"]
     assert jobs.download_artifact(job.id, artifact, folder).read_text() == "weights\n"
@@ -91,6 +95,7 @@ def use_predictions(client, job):
         ("a", 7, None)
     ]
     assert b"".join(predictions.follow_log(prediction.id)) == b"asked\n"
+    assert predictions.edit(prediction.id, {"name": "renamed"}).name == "renamed"
     assert predictions.cancel(predictions.create(request | NEVER_STARTS).id).state == "cancelled"
     for each in list(predictions.list()):
         predictions.delete(each.id)

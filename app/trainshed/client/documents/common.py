@@ -35,6 +35,7 @@ class Resource(Answer):
     user_id: str
     name: str | None
     visibility: str
+    version: int
     created_at: datetime
 
 
@@ -49,8 +50,6 @@ class Stateful(Answer):
 
 class Work(Stateful, Resource):
     """A resource that takes time, and can be waited for."""
-
-    version: int
 
 
 class Webhook(Answer):

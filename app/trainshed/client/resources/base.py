@@ -45,8 +45,20 @@ class Creatable(Deletable[Document]):
         return self._transport.create(self._document, self._route(), request, idempotency_key)
 
 
-class Cancellable(Deletable[WorkT]):
-    """Work that takes time. With `version`, a change fails as `stale_version` if the work has moved on."""
+class Editable(Deletable[Document]):
+    """With `version`, a change fails as `stale_version` if the resource has moved on."""
+
+    def edit(self, id: str, changes: Body, /, *, version: int | None = None) -> Document:
+        """Fields that `changes` leaves out stay as they are."""
+        return self._transport.change(self._document, "PATCH", self._route(id), changes, version)
+
+    def delete(self, id: str, /, *, version: int | None = None) -> None:
+        """Deleting what is already gone is no error."""
+        self._transport.delete(self._route(id), version)
+
+
+class Cancellable(Editable[WorkT]):
+    """Work that takes time."""
 
     def get(self, id: str, /, *, wait: float = 0) -> WorkT:
         """Wait up to `wait` seconds for a final state, and return the document either way."""
@@ -64,19 +76,11 @@ class Cancellable(Deletable[WorkT]):
         """Ask for it to stop. What is running stays so until its program has ended."""
         return self._act(id, "cancel", version)
 
-    def delete(self, id: str, /, *, version: int | None = None) -> None:
-        """Deleting what is already gone is no error."""
-        self._transport.delete(self._route(id), version)
-
     def _act(self, id: str, action: str, version: int | None) -> WorkT:
         return self._transport.change(self._document, "POST", self._route(id, action), version=version)
 
 
 class Steerable(Cancellable[WorkT], Creatable[WorkT]):
-    def edit(self, id: str, changes: Body, /, *, version: int | None = None) -> WorkT:
-        """Fields that `changes` leaves out stay as they are."""
-        return self._transport.change(self._document, "PATCH", self._route(id), changes, version)
-
     def pause(self, id: str, /, *, version: int | None = None) -> WorkT:
         return self._act(id, "pause", version)
 

@@ -17,15 +17,16 @@ from trainshed.client.documents.training import (
     TrainingJob,
 )
 from trainshed.client.errors import ClientError
-from trainshed.client.resources.base import Body, Creatable, Logged, Steerable
+from trainshed.client.resources.base import Body, Creatable, Editable, Logged, Steerable
 from trainshed.client.transfers import OnProgress, destination, download, inside
+from trainshed.client.transport import Query
 
 
 class Datasets(Logged[Dataset], Creatable[Dataset]):
     _name, _document = "datasets", Dataset
 
 
-class Solvers(Creatable[Solver]):
+class Solvers(Editable[Solver], Creatable[Solver]):
     _name, _document = "solvers", Solver
 
 
@@ -45,6 +46,11 @@ class TrainingJobs(Logged[TrainingJob], Steerable[TrainingJob]):
     def metrics(self, id: str, /, *, name: str | None = None) -> Iterator[MetricPoint]:
         """Oldest first."""
         return self._transport.items(MetricPoint, self._route(id, "metrics"), {"name": name})
+
+    def thinned_metric(self, id: str, name: str, /, *, points: int = 1000) -> Iterator[MetricPoint]:
+        """At most `points` of one metric, for a chart. Its peaks, troughs and ends are kept."""
+        query: Query = {"name": name, "thin": True, "limit": points}
+        return self._transport.items(MetricPoint, self._route(id, "metrics"), query)
 
     def history(self, id: str, /) -> Iterator[HistoryEntry]:
         """Every change of state, oldest first."""
