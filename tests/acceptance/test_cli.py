@@ -58,6 +58,8 @@ def use_data(cli):
     assert cli("datasets", "logs", dataset) == cli("datasets", "logs", "-f", dataset)
     assert "train=4" in cli("datasets", "list").out
     assert "already ended" in cli.error("datasets", "cancel", dataset)
+    assert cli.json("datafiles", "edit", id, "visibility=team")["visibility"] == "team"
+    assert cli.json("datasets", "edit", dataset, "name=v2")["name"] == "v2"
     cli("datasets", "delete", dataset)
     cli.error("datafiles", "delete", id, "df_typo")
     cli("datafiles", "delete", *(each["id"] for each in cli.json("datafiles", "list")))
@@ -106,6 +108,7 @@ def use_training(cli):
 
     use_predictions(cli, job)
     cli("jobs", "delete", job, first)
+    assert cli.json("solvers", "edit", solver, "name=v2")["name"] == "v2"
     cli("solvers", "delete", solver)
 
 
@@ -118,6 +121,7 @@ def use_predictions(cli, job):
     request = {"training_job_id": job, "datafile_ids": ["copy"], **NEVER_STARTS}
     queued = cli.id("predictions", "create", save("prediction.yaml", request))
     assert cli.json("predictions", "cancel", queued)["state"] == "cancelled"
+    assert cli.json("predictions", "edit", done, "name=v2")["name"] == "v2"
     cli("predictions", "delete", done, queued)
 
 

@@ -22,9 +22,18 @@ _QUICK = {"default_map": {"help": False, "install_completion": False, "show_comp
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, context_settings=_QUICK
 )
-for command in (run.run, predictions.predict, login.login, login.logout):
-    app.command()(command)
-for command in (up.up, processes.api, processes.worker, processes.migrate, backups.backup, backups.restore):
+for command in (
+    run.run,
+    predictions.predict,
+    login.login,
+    login.logout,
+    up.up,
+    processes.api,
+    processes.worker,
+    processes.migrate,
+    backups.backup,
+    backups.restore,
+):
     app.command()(command)
 for name, resource in {
     "jobs": jobs.jobs,

@@ -65,6 +65,8 @@ def download(id: Id, target: Target = ".") -> None:
         say(f"Saved {client.datafiles.download(id, target, progress=progress)}")
 
 
+datafiles.offer_edit("patches:DatafilePatch", "visibility", "visibility=team")
+
 datasets = Resource(
     "datasets",
     "dataset",
@@ -73,6 +75,7 @@ datasets = Resource(
 )
 datasets.offer_list_by_owner()
 datasets.offer_create("dataset")
+datasets.offer_edit("patches:ResourcePatch", "name or visibility", "visibility=team")
 
 for resource in (datafiles, datasets):
     resource.offer_get()
@@ -87,4 +90,5 @@ solvers = Resource(
 solvers.offer_list_by_owner()
 solvers.offer_create("solver")
 solvers.offer_get()
+solvers.offer_edit("patches:ResourcePatch", "name or visibility", "visibility=team")
 solvers.offer_delete()

@@ -6,7 +6,6 @@ import typer
 
 from trainshed.cli import output
 from trainshed.cli.commands.options import (
-    Changes,
     Everyones,
     File,
     Folder,
@@ -145,18 +144,7 @@ def model(id: Id, target: Target = ".") -> None:
         say(f"Saved {client.training_jobs.download_model(id, target, progress=progress)}")
 
 
-@jobs.app.command()
-def edit(id: Id, changes: Changes, as_json: Json = False) -> None:
-    """Change a job's name, tags, priority, visibility or pinned.
-
-    For example: priority=5 pinned=true 'tags=[best, nightly]'
-    """
-    from trainshed.cli.job_file import assignments
-    from trainshed.schemas.jobs import JobPatch
-
-    patch = assignments.changes(JobPatch, changes)
-    with connect() as client:
-        output.brief(client.training_jobs.edit(id, patch), f"{id} is changed.", as_json)
+jobs.offer_edit("jobs:JobPatch", "name, tags, priority, visibility or pinned", "priority=5 'tags=[best, v2]'")
 
 
 @jobs.app.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from trainshed.cli import output
-from trainshed.cli.commands.options import Changes, Everyones, File, Id, Json, Limit, Params, Target, UserId
+from trainshed.cli.commands.options import Everyones, File, Id, Json, Limit, Params, Target, UserId
 from trainshed.cli.commands.verbs import Resource, connect
 from trainshed.cli.terminal import say, transfer
 
@@ -71,18 +71,7 @@ def add_trial(
     output.brief(trial, trial.job_id, as_json)
 
 
-@sweeps.app.command()
-def edit(id: Id, changes: Changes, as_json: Json = False) -> None:
-    """Change a sweep's name, visibility or limits.
-
-    For example: max_trials=200 parallelism=4 timeout_seconds=null
-    """
-    from trainshed.cli.job_file import assignments
-    from trainshed.schemas.sweeps import SweepPatch
-
-    patch = assignments.changes(SweepPatch, changes)
-    with connect() as client:
-        output.brief(client.sweeps.edit(id, patch), f"{id} is changed.", as_json)
+sweeps.offer_edit("sweeps:SweepPatch", "name, visibility or limits", "max_trials=200 timeout_seconds=null")
 
 
 @sweeps.app.command()

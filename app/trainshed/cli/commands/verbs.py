@@ -4,12 +4,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from trainshed.cli import output
-from trainshed.cli.commands.options import Everyones, File, Id, Json, Limit, Stream, UserId
+from trainshed.cli.commands.options import Changes, Everyones, File, Id, Json, Limit, Stream, UserId
 from trainshed.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -83,6 +84,17 @@ class Resource:
             from trainshed.cli import running
 
             running.create(path, kind, (), as_json)
+
+    def offer_edit(self, schema: str, fields: str, example: str) -> None:
+        """`schema` is the patch's type in `trainshed.schemas`, by name, since it is slow to import."""
+
+        @self._command("edit", f"Change a {self._noun}'s {fields}.\n\nFor example: {example}")
+        def edit(id: Id, changes: Changes, as_json: Json = False) -> None:
+            from trainshed.cli.job_file import assignments
+
+            patch = assignments.changes(resolve_name(f"trainshed.schemas.{schema}"), changes)
+            with self._connected() as resource:
+                output.brief(resource.edit(id, patch), f"{id} is changed.", as_json)
 
     def offer_delete(self) -> None:
         @self._command("delete", "Delete {noun}s for good.")
