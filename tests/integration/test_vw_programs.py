@@ -4,11 +4,14 @@ import re
 import socket
 import struct
 import threading
+from dataclasses import fields
 
 import pytest
 
 from tests.support import vw
 from tests.support.vw import Run, examples
+from trainshed.trainers.protocol import JobPaths, Progress, Site
+from trainshed.trainers.vw import VwTrainer
 from trainshed.trainers.vw.programs import catalog, rendezvous, snapshots
 from trainshed.trainers.vw.programs.catalog import Kind
 
@@ -43,6 +46,20 @@ def test_both_losses_are_the_bare_programs(tmp_path, args, for_testing):
     assert run.metrics["average_loss"] == vw.loss_in(trained)
     assert run.metrics["test_loss"] == vw.loss_in(tested)
     assert run.warnings == []
+
+
+def test_a_very_long_job_reports_early_and_its_metrics_stay_few(tmp_path):
+    paths = JobPaths(*[tmp_path] * len(fields(JobPaths)))
+    plan = VwTrainer().plan(vw.recipe(counts={"train": 10**10}), Site(paths))
+    assert '"progress": ["100000"]' in plan.files[tmp_path / "task.json"]
+
+    steps = range(100_000, 10**10 + 1, 100_000)
+    points = plan.reader.read("".join(f"0.5 0.5 {step} {step}.0 1 1 9\n" for step in steps))
+
+    kept = [point.step for point in points if point.name == "average_loss"]
+    assert kept[:1000] == list(steps[:1000])
+    assert (len(kept) < 6000, kept[-1] > 0.999 * 10**10) == (True, True)
+    assert plan.reader.progress == Progress(10**10, 10**10)
 
 
 def test_a_loss_that_the_log_cuts_short_is_no_metric(tmp_path):

@@ -13,6 +13,8 @@ _ROW = re.compile(r"(\S+) +(\S+) +(\d+) +\d\S* .*")
 _BFGS_ROW = re.compile(rf" *(\d+) h?({_NUMBER}) *\t")
 _SUMMARY = re.compile(rf"average (multiclass log )?loss = (?:({_NUMBER})( h)?|n\.a\.|undefined.*)")
 _FAILURE = re.compile(rf"{FAILURE}(\w+): (.*)")
+_ROWS_BEFORE_THINNING = 1000
+"""Then every second row is kept for as long again, then every third: a billion rows leave 15,000."""
 
 
 class VwReader(OutputReader):
@@ -20,7 +22,7 @@ class VwReader(OutputReader):
 
     def __init__(self, per_pass: int = 0, passes: int = 0, nodes: int = 1) -> None:
         self._per_pass, self._total, self._nodes = per_pass, per_pass * passes, nodes
-        self._step = 0
+        self._step = self._rows = self._next_kept_row = 0
         self._is_testing = False
         self.warnings: list[str] = []
 
@@ -46,6 +48,10 @@ class VwReader(OutputReader):
     def _advance(self, step: int, **losses: str) -> Iterator[Point]:
         self._step = step
         self.progress = Progress(min(step, self._total), self._total)
+        self._rows += 1
+        if self._rows < self._next_kept_row:
+            return
+        self._next_kept_row = self._rows + 1 + self._rows // _ROWS_BEFORE_THINNING
         for name, printed in losses.items():
             # A column is cut to eight characters, so one with no decimal point has lost digits.
             if re.fullmatch(_NUMBER, printed):

@@ -27,6 +27,7 @@ from trainshed.trainers.vw.spec import VwSpec
 _PROGRAMS = Path(__file__).resolve().with_name("programs")
 _MODEL_FILE = "model.vw"
 _PROGRESS_ROWS = 100
+_MOST_EXAMPLES_A_ROW = 100_000
 _DEFAULT_HOLDOUT_PERIOD = 10
 
 
@@ -51,7 +52,8 @@ class VwTrainer:
         per_pass = _learnt_from(
             len(range(gang.rank, dataset.summary.counts[TRAIN_SPLIT], gang.nodes)), options
         )
-        options.setdefault("progress", [str(max(1, per_pass * passes // _PROGRESS_ROWS))])
+        per_row = min(per_pass * passes // _PROGRESS_ROWS, _MOST_EXAMPLES_A_ROW)
+        options.setdefault("progress", [str(max(1, per_row))])
         resumes, saved = _resumes_exactly(options, gang.nodes), snapshots.passes_in(site.restored)
         passes_done = saved if resumes and saved < passes else 0  # a retry may have other params
         start = paths.checkpoint / snapshots.name_of(passes_done) if passes_done else _initial_model(site)

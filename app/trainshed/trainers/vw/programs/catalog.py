@@ -26,7 +26,7 @@ _ALLOWED = {
         flip_loss_sign freegrad ftrl get_pmf global_only greedify hessian_on holdout_off inpass
         interaction_update invariant ksvm learn_at_leaf leave_duplicate_interactions lrqdropout meanfield
         multitask no_bias_regularization no_predict no_progress noconstant node_only normal_weights normalized
-        nounif oas OjaNewton online oracular para_active per_model_save_load permutations pistol
+        nounif oas online oracular para_active per_model_save_load permutations pistol
         plt_force_load_legacy_model pool_greedy predict_only_model preserve_performance_counters probabilities
         project random_weights randomized_routing rank_all regcb regcbopt restart sample_pdf save_resume
         scores sgd sim_bandit simulation softmax sort_features sparse_weights squarecb stage_poly strict_parse
@@ -34,12 +34,12 @@ _ALLOWED = {
         warm_start_update
     """,
     Kind.INTEGER: """
-        autolink bag batch_sz bit_precision boosting bootstrap cats cats_pdf cats_tree cb cb_explore
+        bag batch_sz bit_precision boosting bootstrap cats cats_pdf cats_tree cb cb_explore
         cb_to_cbadf cbify choices_lambda corrupt_type_warm_start cover cs_active csoaa degree domination
         dream_at_update dream_repeats early_terminate ect emt_leaf emt_tree epoch_size error
         example_queue_limit first hash_seed holdout_after holdout_period indexing interaction kary_tree
         lambda_scheme leaf_example_multiplier learn log_multi loss_option loss_report max_candidates max_depth
-        max_labels max_number_of_labels mem memory_tree min_labels multilabel_oaa new_mf nn oaa oaa_subsample
+        max_labels max_number_of_labels mem min_labels multilabel_oaa new_mf nn oaa oaa_subsample
         ot overwrite_label passes plt pmf_to_pdf pool_size random_seed rank recall_tree replay_b
         replay_b_count replay_c replay_c_count replay_m replay_m_count reprocess ring_size rnd sketch_size
         stage_size subsample swap_resistance synthcoversize top_K top_k tree_bandwidth warm_cb warm_start
@@ -99,6 +99,9 @@ _REFUSED = {
     "topic models have their own trainer, `lda`": """
         lda lda_D lda_alpha lda_epsilon lda_rho math-mode metrics minibatch
     """,
+    "Vowpal Wabbit does not predict with the saved model what it had learnt": """
+        autolink memory_tree OjaNewton
+    """,
     MULTI_LINE_REASON: """
         action_cache_slack all_slots_loss automl automl_significance_level block_size bonferroni_denominator
         cbify_ldf ccb_explore_adf ccb_no_slot_index challenger_epsilon constant_epsilon debug_reversed_learn
@@ -126,7 +129,7 @@ _LINEAR = """
     strict_parse
 """
 _ALSO_AVERAGED = """
-    autolink bootstrap bs_type csoaa decay_learning_rate dropout early_terminate ect error holdout_period
+    bootstrap bs_type csoaa decay_learning_rate dropout early_terminate ect error holdout_period
     indexing inpass interact lrq lrqdropout lrqfa meanfield multilabel_oaa multitask named_labels nn
     normal_weights oaa predict_only_model preserve_performance_counters probabilities random_weights scores
     truncated_normal_weights
