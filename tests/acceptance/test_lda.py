@@ -138,6 +138,25 @@ def test_a_paused_gang_resumes_as_if_it_had_never_stopped(user):
     np.testing.assert_allclose(sstats, unbroken, rtol=0, atol=1e-7)
 
 
+def test_a_retry_does_not_resume_from_a_checkpoint_that_contradicts_its_params(user):
+    job = user.submit(lda(), dataset_id=dataset(user, train=TEST), params=OPTIONS | {"passes": 10**9})
+    until(lambda: user.log(job).count(b"metrics:") >= 3, 300)
+    user.wait(user.cancel(job))
+    path = f"/v1/training-jobs/{job['id']}/retry"
+    fewer_passes, other_topics = (
+        user.expect(201, "POST", path, json={"params": params}).json()
+        for params in ({"passes": 1}, {"num_topics": 2})
+    )
+
+    for retry in (fewer_passes, other_topics):
+        until(lambda retry=retry: user.job(retry)["metrics"] or user.job(retry)["finished_at"], 300)
+    user.cancel(other_topics)
+
+    assert user.wait(fewer_passes)["state"] == "succeeded"
+    for retry in (fewer_passes, other_topics):
+        assert re.search(rb"progress: (\d+)", user.log(retry))[1] == b"0"
+
+
 def test_a_killed_rank_takes_the_blame_and_not_the_one_that_lost_it(service, user):
     params = OPTIONS | {"passes": 10**9}
     job = user.submit(lda(), dataset_id=dataset(user, train=TRAIN), params=params, nodes=2)

@@ -20,7 +20,7 @@ _JOIN_SECONDS = 300
 _JOIN_PAUSE_SECONDS = 0.05
 # A rank may wait a whole pass for a slower one, and it is the service that notices a dead one.
 _EXCHANGE_SECONDS = 7 * 24 * 3600
-_AWAIT_STOP_SECONDS = 180
+_AWAIT_STOP_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def join(rank: int, nodes: int, leader: str, port: int) -> Iterator[Cluster]:
         collective.finalize()
     except XGBoostError as error:
         print("Lost the connection to another rank.")
-        # Ending now could take the blame from the rank, or the lost worker, that caused this.
+        # Ending now could take the blame from a rank that crashed. A lost worker gets it however late.
         time.sleep(_AWAIT_STOP_SECONDS)
         raise Failure("rank_unreachable", "The connection to another rank broke.") from error
     if tracker:

@@ -59,10 +59,11 @@ class Snapshot(NamedTuple):
         position, has_gauss, gauss = self.random_rest
         model.random_state.set_state(("MT19937", self.random_key, int(position), int(has_gauss), gauss))
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, settings: str = "") -> None:
+        """`settings` are whatever must stay the same for training to resume from it."""
         unfinished = folder / f"{STATE_FILE}.tmp"
         with unfinished.open("wb") as file:
-            np.savez(file, **self._asdict())
+            np.savez(file, settings=settings, **self._asdict())
         unfinished.replace(folder / STATE_FILE)
 
     @classmethod
@@ -84,6 +85,14 @@ class Snapshot(NamedTuple):
         for name, array, shape in zip(self._fields, self, shapes, strict=True):
             if array.shape != shape or not np.isfinite(array).all():
                 raise ValueError(f"its {name} should be finite numbers of the shape {shape}")
+
+
+def resumable_passes(folder: Path, settings: str) -> int:
+    """How many passes the checkpoint has had. 0 if there is none, or it was made with other settings."""
+    if not (folder / STATE_FILE).exists():
+        return 0
+    with np.load(folder / STATE_FILE, allow_pickle=False) as arrays:
+        return int(arrays["counts"][0]) if arrays["settings"] == settings else 0
 
 
 def numbered(words: Sequence[str]) -> Dictionary:

@@ -1,5 +1,6 @@
 """Trains one rank of a topic model."""
 
+import json
 import math
 import time
 from dataclasses import replace
@@ -16,7 +17,7 @@ from .inference import perplexity
 from .learning import make_pass
 from .reports import Failure
 from .storage import Snapshot
-from .task import STATE_FILE, Training, read_task, require_room
+from .task import Training, read_task, require_room
 from .tokens import tokenizer
 
 SAMPLE_DOCUMENTS = 1000
@@ -43,7 +44,7 @@ def _train(task: Training, cluster: Cluster) -> LdaModel:
 
     model = _new_model(task, dictionary)
     model.state.numdocs += size
-    done = _resume(model, Path(task.checkpoint))
+    done = _resume(model, task)
     progress = reports.Progress(model.passes * size, "documents")
     progress.reach(done * size)
 
@@ -57,7 +58,7 @@ def _train(task: Training, cluster: Cluster) -> LdaModel:
         if passes < model.passes and model.eval_every and passes % model.eval_every == 0:
             measure(passes)
         if cluster.rank == 0:
-            Snapshot.of(model, passes).write(Path(task.checkpoint))
+            Snapshot.of(model, passes).write(Path(task.checkpoint), _fixed_settings(task))
     measure(model.passes)
     return model
 
@@ -104,9 +105,15 @@ def _new_model(task: Training, dictionary: Dictionary) -> LdaModel:
     return model
 
 
-def _resume(model: LdaModel, checkpoint: Path) -> int:
+def _fixed_settings(task: Training) -> str:
+    """A retry may have other params. A checkpoint would override these, and can go on under any others."""
+    return json.dumps([task.filters, *(task.options[name] for name in ("num_topics", "alpha", "eta"))])
+
+
+def _resume(model: LdaModel, task: Training) -> int:
     """Return how many passes are done."""
-    if not (checkpoint / STATE_FILE).exists():
+    checkpoint = Path(task.checkpoint)
+    if not 0 < storage.resumable_passes(checkpoint, _fixed_settings(task)) <= model.passes:
         return 0
     snapshot = Snapshot.read(checkpoint, model.num_terms)
     snapshot.put_topics_in(model)
