@@ -156,31 +156,29 @@ def saved(picture, format, **options):
     return file.getvalue()
 
 
-def as_caffe_reads(tmp_path, content):
-    """The grey pixels of the mean of a split that has only this image."""
+def as_caffe_reads(tmp_path, contents):
+    """The grey pixels of the mean of a split of these images."""
     net = NET.replace("scale: 0.004", "mean_file: 'mean'")
-    dataset = images_facts(labels=["a"], shape=(8, 8, False), train=1)
-    paths = job_paths(tmp_path, train={"a/only": content})
+    dataset = images_facts(labels=["a"], shape=(8, 8, False), train=len(contents))
+    paths = job_paths(tmp_path, train={f"a/{number}": each for number, each in enumerate(contents)})
     run = train(recipe(net=net, dataset=dataset, params={"max_iter": 1}), paths)
     return list(type(parse("", "BlobProto")).FromString(run.model_file("mean.binaryproto")).data)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
-def test_an_image_is_turned_as_its_exif_says(tmp_path, format):
+def test_an_image_is_turned_as_its_exif_says(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     on_its_side = Image.open(io.BytesIO(stripe(0))).transpose(Image.Transpose.ROTATE_90)
-    pixels = as_caffe_reads(tmp_path, saved(on_its_side, format, exif=exif))
-    assert min(pixels[:16]) > 200 > max(pixels[16:])
+    formats = ["JPEG", "PNG", "TIFF", "WEBP"]
+    pixels = as_caffe_reads(tmp_path, [saved(on_its_side, format, exif=exif) for format in formats])
+    # One of the four that still lay on its side would bring a pixel of the band down to about 200.
+    assert (min(pixels[:16]) > 240, max(pixels[16:]) < 50) == (True, True)
 
 
-@pytest.mark.parametrize(
-    ("mode", "format"), [("I;16", "TIFF"), ("I;16B", "TIFF"), ("I;16", "PNG"), ("I;16", "PPM")]
-)
-def test_sixteen_bits_are_scaled_to_eight(tmp_path, mode, format):
+def half_lit(mode, format, place):
     picture = Image.new(mode, (8, 8))
-    picture.putpixel((0, 0), 0x8000)
-    assert as_caffe_reads(tmp_path, saved(picture, format)) == [128] + [0] * 63
+    picture.putpixel((place, 0), 0x8000)
+    return saved(picture, format)
 
 
 def twelve_bit_tiff():
@@ -191,13 +189,18 @@ def twelve_bit_tiff():
     return tiff.replace(bits_a_sample + b"\x10", bits_a_sample + b"\x0c")
 
 
-@pytest.mark.parametrize(
-    "content",
-    [twelve_bit_tiff(), b"P5 8 8 1023\n\x02\x00" + bytes(126), b"P5\n# 7\n8 8\n199\n\x64" + bytes(63)],
-    ids=["12-bit TIFF", "10-bit PGM", "PGM up to 199"],
-)
-def test_pixels_are_scaled_by_the_white_that_their_file_declares(tmp_path, content):
-    assert as_caffe_reads(tmp_path, content) == [128] + [0] * 63
+def test_pixels_are_scaled_by_the_white_that_their_file_declares(tmp_path):
+    # Each is black but for one pixel of its own, at half of white.
+    contents = [
+        twelve_bit_tiff(),
+        b"P5 8 8 1023\n\0\0\x02\0" + bytes(124),
+        b"P5\n# 7\n8 8\n199\n\0\0\x64" + bytes(61),
+        half_lit("I;16", "TIFF", 3),
+        half_lit("I;16B", "TIFF", 4),
+        half_lit("I;16", "PNG", 5),
+        half_lit("I;16", "PPM", 6),
+    ]
+    assert [round(7 * mean) for mean in as_caffe_reads(tmp_path, contents)] == [128] * 7 + [0] * 57
 
 
 @pytest.mark.parametrize("mode", ["F", "I"])

@@ -11,7 +11,7 @@ from tests.support.archives import tar_of
 from tests.support.caffe import EXAMPLE, NET, SOLVER, V1_NET, mnist_archive, needs_caffe
 from tests.support.caffe_runs import database, stripe, stripes
 from tests.support.waiting import until
-from tests.support.web import answer, web_server
+from tests.support.web import answer
 
 pytestmark = needs_caffe
 
@@ -22,7 +22,12 @@ def caffe(solver=SOLVER, net=NET):
 
 def stripes_dataset(user, labels=("a", "b", "c")):
     archive = user.upload(tar_of(stripes(12, labels)))
-    return user.dataset("images", {"train": [archive]}, test_fraction=1 / 3)["id"]
+    return user.dataset("images", {"train": [archive]}, test_fraction=1 / 3, visibility="team")["id"]
+
+
+@pytest.fixture(scope="module")
+def dataset_id(service):
+    return stripes_dataset(service.admin.new_user())
 
 
 def test_the_example_learns_mnist_and_predicts_as_well_as_caffe_reported(user):
@@ -51,26 +56,25 @@ def test_the_example_learns_mnist_and_predicts_as_well_as_caffe_reported(user):
     assert {len(each["scores"]) for each in results} == {3}
 
 
-def test_a_url_becomes_a_split_dataset_a_v1_model_and_labelled_images(user):
+def test_a_url_becomes_a_split_dataset_a_v1_model_and_labelled_images(user, web):
     labels = ["top", "middle", "bottom"]
     pictures = stripes(12, labels, size=(30, 20), mode="RGB") | stripes(6, labels)
     unseen = {f"{place}.png": stripe(place, seed=99, size=(16, 40), mode="RGBA") for place in range(3)}
-    with web_server() as web:
-        held = web.held(b"", answer(tar_of(pictures, "gz")))
-        urls = [web.serve("/stripes.tar.gz", held), web.serve("/unseen.tar", answer(tar_of(unseen)))]
-        # Each step names the one before it, while the first is still under way.
-        archive, questions = (user.create("datafiles/imports", url=url)["id"] for url in urls)
-        options = {"test_fraction": 1 / 3, "images": {"width": 8, "height": 8, "color": False}}
-        dataset = user.create(
-            "datasets", format="images", splits={"train": {"datafile_ids": [archive]}}, **options
-        )
-        job = user.submit(caffe(net=V1_NET), dataset_id=dataset["id"])
-        too_few = user.submit(
-            caffe(net=V1_NET.replace("num_output: 3", "num_output: 2")), dataset_id=dataset["id"]
-        )
-        prediction = predictions.start(user, job, questions)
-        held.release()
-        results = predictions.results(user, prediction)
+    held = web.held(b"", answer(tar_of(pictures, "gz")))
+    urls = [web.serve("/stripes.tar.gz", held), web.serve("/unseen.tar", answer(tar_of(unseen)))]
+    # Each step names the one before it, while the first is still under way.
+    archive, questions = (user.create("datafiles/imports", url=url)["id"] for url in urls)
+    options = {"test_fraction": 1 / 3, "images": {"width": 8, "height": 8, "color": False}}
+    dataset = user.create(
+        "datasets", format="images", splits={"train": {"datafile_ids": [archive]}}, **options
+    )
+    job = user.submit(caffe(net=V1_NET), dataset_id=dataset["id"])
+    too_few = user.submit(
+        caffe(net=V1_NET.replace("num_output: 3", "num_output: 2")), dataset_id=dataset["id"]
+    )
+    prediction = predictions.start(user, job, questions)
+    held.release()
+    results = predictions.results(user, prediction)
 
     assert [(each["input"], each["label"]) for each in results] == list(zip(unseen, labels, strict=True))
     assert user.get(f"/v1/datasets/{dataset['id']}")["counts"] == {"train": 24, "test": 12}
@@ -78,8 +82,7 @@ def test_a_url_becomes_a_split_dataset_a_v1_model_and_labelled_images(user):
     assert user.log(too_few, "stderr") == b""
 
 
-def test_a_job_fine_tunes_another_jobs_model_or_uploaded_weights(user):
-    dataset_id = stripes_dataset(user)
+def test_a_job_fine_tunes_another_jobs_model_or_uploaded_weights(user, dataset_id):
     first = user.succeed(caffe(), dataset_id=dataset_id)
     uploaded = user.upload(tar_of({"zoo/readme.md": b"", "zoo/net.caffemodel": user.model(first)}, "gz"))
     inits = [{"job_id": first["id"]}, {"datafile_id": uploaded}]
@@ -89,11 +92,11 @@ def test_a_job_fine_tunes_another_jobs_model_or_uploaded_weights(user):
         assert (start["step"], start["value"]) == (0, pytest.approx(first["metrics"]["test_loss"], abs=1e-5))
 
 
-def test_a_diverged_job_keeps_a_checkpoint_from_which_a_retry_recovers(user):
+def test_a_diverged_job_keeps_a_checkpoint_from_which_a_retry_recovers(user, dataset_id):
     # The rate leaps at iteration 20. Caffe shows the NaN at 40, and writes snapshots of it before and after.
     leap = {"lr_policy": "multistep", "stepvalue": 20, "gamma": 1e30, "weight_decay": 0.01}
     params = {**leap, "max_iter": 10**6, "snapshot": 10, "display": 20}
-    job = user.run(caffe(), dataset_id=stripes_dataset(user), params=params)
+    job = user.run(caffe(), dataset_id=dataset_id, params=params)
     assert job["reason"]["code"] == "diverged"
     assert [file["path"] for file in user.items(job, "artifacts")] == [
         "checkpoint/snapshot_iter_20.caffemodel",
@@ -141,9 +144,9 @@ def test_a_mistake_in_prototxt_is_a_422_with_line_and_column(user):
     assert error["message"].startswith("line 4, column 64: ")
 
 
-def test_fewer_outputs_than_labels_are_a_422(user):
+def test_fewer_outputs_than_labels_are_a_422(user, dataset_id):
     solver = caffe(net=NET.replace("num_output: 3", "num_output: 2"))
-    request = {"solver": solver, "dataset_id": stripes_dataset(user)}
+    request = {"solver": solver, "dataset_id": dataset_id}
     assert "Set its num_output to 3" in user.expect(422, "POST", "/v1/training-jobs", json=request).text
 
 
@@ -155,24 +158,23 @@ def test_fewer_outputs_than_labels_are_a_422(user):
     ],
     ids=["NaN loss", "fatal line"],
 )
-def test_a_job_fails_with_its_cause_and_leaves_no_model(user, net, params, code, cause):
-    job = user.run(caffe(net=net), dataset_id=stripes_dataset(user), params=params)
+def test_a_job_fails_with_its_cause_and_leaves_no_model(user, dataset_id, net, params, code, cause):
+    job = user.run(caffe(net=net), dataset_id=dataset_id, params=params)
     assert (job["state"], job["reason"]["code"], job["trained_model_url"]) == ("failed", code, None)
     assert cause in job["reason"]["message"]
     assert b"Initializing solver" in user.log(job, "stderr")
 
 
-def test_a_job_goes_on_from_its_snapshot_when_its_worker_shuts_down(start_service):
-    service = start_service()
-    user = service.admin
+def test_a_job_that_is_stopped_takes_a_snapshot_and_goes_on_from_it(user, dataset_id):
     params = {"max_iter": 10**9, "display": 500, "test_interval": 10**9, "test_initialization": False}
-    job = user.submit(caffe(), dataset_id=stripes_dataset(user), params=params)
+    job = user.submit(caffe(), dataset_id=dataset_id, params=params)
     until(lambda: (user.job(job)["progress"] or {}).get("step"), 300)
-    service.workers[0].stop()
+    user.expect(200, "POST", f"/v1/training-jobs/{job['id']}/pause")
+    until(lambda: user.job(job)["state"] == "paused", 300)
     [state] = [file["path"] for file in user.items(job, "artifacts") if file["path"].endswith("solverstate")]
     stopped_at = int(state.rpartition("_")[2].partition(".")[0])
 
-    service.add_worker()
+    user.expect(200, "POST", f"/v1/training-jobs/{job['id']}/resume")
     until(lambda: (progress := user.job(job)["progress"]) and progress["step"] > stopped_at)
     user.cancel(job)
     assert user.wait(job)["attempt"] == 2

@@ -2,21 +2,13 @@
 
 import hashlib
 
-import pytest
-
 from tests.support.leaks import places_that_hold
 from tests.support.user import shell
 from tests.support.waiting import until
-from tests.support.web import answer, web_server
+from tests.support.web import answer
 
 LINES = b"one\ntwo\nthree\n"
 DIGEST = hashlib.sha256(LINES).hexdigest()
-
-
-@pytest.fixture
-def web():
-    with web_server() as server:
-        yield server
 
 
 def read(user, datafile, **query):

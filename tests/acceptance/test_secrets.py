@@ -49,12 +49,13 @@ def test_a_job_gets_its_secret_which_is_then_in_no_dump_response_or_log(service,
     assert job["reason"]["message"].endswith("401 for Bearer ***")
     assert job["result"] == {"config": {"token": "***"}, "loss": 1}
     assert json.loads(user.artifact(job, "output/result.json")) == job["result"]
-    for part in ("history", "metrics", "logs/stderr"):
+    for part in ("history", "metrics", "logs/stderr", "events"):
         user.expect(200, "GET", f"/v1/training-jobs/{job['id']}/{part}")
     for path in ("secrets", "secrets/TOKEN", "solvers", "training-jobs"):
         user.get(f"/v1/{path}")
     user.expect(422, "PUT", "/v1/secrets/TOKEN", json={"value": [value]})
     assert [body for body in bodies if value.encode() in body] == []
+    assert any(b"event: log" in body and b"Bearer ***" in body for body in bodies)
     assert places_that_hold(service, value) == []
     # The search does find what the same job printed beside it.
     assert places_that_hold(service, "401 for Bearer") == ["database", service.workers[0].log.name]

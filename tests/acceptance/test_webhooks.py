@@ -2,20 +2,12 @@ import hmac
 import json
 from base64 import b64encode
 
-import pytest
-
 from tests.support.leaks import places_that_hold
 from tests.support.user import shell
 from tests.support.waiting import until
-from tests.support.web import answer, web_server
+from tests.support.web import answer
 
 SECRET = "webhook-secret-5d1c"
-
-
-@pytest.fixture
-def web():
-    with web_server() as server:
-        yield server
 
 
 def verified(visit):

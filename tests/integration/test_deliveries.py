@@ -8,19 +8,17 @@ from pydantic import SecretStr
 
 from tests.support.rig import ADMIN, race
 from tests.support.waiting import until
-from tests.support.web import answer, web_server
+from tests.support.web import answer
 from trainshed.domain.errors import InvalidInput
 from trainshed.domain.states import JobKind
 from trainshed.domain.webhooks import MAX_ATTEMPTS
 from trainshed.services import deliveries, jobs, training_jobs
 
 
-@pytest.fixture
-def web(backend):
+@pytest.fixture(autouse=True)
+def may_send(backend):
     backend.settings.secret_key = (SecretStr("a key for these tests"),)
     backend.settings.allowed_networks = (ip_network("127.0.0.1/32"),)
-    with web_server() as server:
-        yield server
 
 
 def ended_job(rig, url, caller=ADMIN):

@@ -20,12 +20,6 @@ PAGE = b"\n<!DOCTYPE html><title>Sign in</title>"
 
 
 @pytest.fixture
-def web():
-    with web_server() as server:
-        yield server
-
-
-@pytest.fixture
 def said():
     return []
 
