@@ -1,0 +1,66 @@
+// Shows the page that the address names, once the user has signed in.
+
+import { clearAlert, showAlert } from "./alerts.js";
+import { get, token } from "./api.js";
+import { h, patch } from "./dom.js";
+import { comparePage } from "./pages/compare.js";
+import { datasetPage } from "./pages/dataset.js";
+import { datasetsPage } from "./pages/datasets.js";
+import { jobPage } from "./pages/job.js";
+import { jobsPage } from "./pages/jobs.js";
+import { signInPage } from "./pages/sign-in.js";
+import { sweepPage } from "./pages/sweep.js";
+import { sweepsPage } from "./pages/sweeps.js";
+import { workersPage } from "./pages/workers.js";
+import { currentPlace, href } from "./places.js";
+
+const SECTIONS = [
+  { name: "jobs", title: "Jobs", list: jobsPage, one: jobPage },
+  { name: "sweeps", title: "Sweeps", list: sweepsPage, one: sweepPage },
+  { name: "datasets", title: "Datasets", list: datasetsPage, one: datasetPage },
+  { name: "workers", title: "Workers", list: workersPage, forAdmins: true },
+  { name: "compare", list: comparePage },
+];
+
+const main = document.querySelector("main");
+let me = null;
+let visit = new AbortController();
+
+async function show() {
+  visit.abort();
+  const { signal } = (visit = new AbortController());
+  clearAlert();
+  try {
+    me = token.value ? (me ?? (await get("users/me", {}, signal))) : null;
+  } catch (error) {
+    return showAlert(error);
+  }
+  const { section: name, id, query } = currentPlace();
+  const section = SECTIONS.find((each) => each.name === name) ?? SECTIONS[0];
+  const page = me ? (id && section.one) || section.list : signInPage;
+  const focused = document.activeElement.id;
+  showMasthead(section);
+  document.title = "Trainshed";
+  main.replaceChildren(page({ id, query, signal, me }));
+  // A filter keeps the focus while the list below it changes.
+  const target = document.getElementById(focused) ?? main.querySelector("[autofocus]") ?? main;
+  if (target === main) window.scrollTo(0, 0);
+  target.focus({ preventScroll: true });
+}
+
+function showMasthead(current) {
+  const offered = SECTIONS.filter((each) => me && each.title && (me.admin || !each.forAdmins));
+  const link = (each) => h("a", { href: href(each.name), "aria-current": each === current && "page" }, each.title);
+  patch(document.querySelector("nav"), offered.map(link));
+  patch(
+    document.querySelector(".account"),
+    me && [h("span", {}, me.username), h("button", { class: "quiet", onclick: token.forget }, "Sign out")],
+  );
+}
+
+window.addEventListener("hashchange", show);
+token.onchange = () => {
+  me = null;
+  show();
+};
+show();

@@ -1,0 +1,28 @@
+import { h } from "../dom.js";
+import * as format from "../format.js";
+import { badge, meter, when } from "../parts/basics.js";
+import { listing } from "../parts/listing.js";
+
+export function workersPage(context) {
+  return listing(context, {
+    title: "Workers",
+    route: "workers",
+    ifEmpty: "No worker has joined. Start one with “trainshed worker”.",
+    columns: [
+      { title: "Host", cell: (worker) => [worker.host, " ", h("code", { class: "muted" }, worker.id)], class: "name" },
+      { title: "State", cell: (worker) => badge(worker.state) },
+      { title: "CPUs in use", cell: inUse("cpus", format.number) },
+      { title: "Memory set aside", cell: inUse("memory_mb", (size) => format.bytes(size * 2 ** 20)), class: "minor" },
+      { title: "GPUs in use", cell: inUse("gpus", format.number), class: "minor" },
+      { title: "Sandbox", cell: (worker) => worker.isolation, class: "minor" },
+      { title: "Last seen", cell: (worker) => when(worker.seen_at), class: "figure minor" },
+    ],
+  });
+}
+
+function inUse(resource, formatAmount) {
+  return ({ state, capacity: { [resource]: all }, free: { [resource]: free } }) => {
+    if (!all || state === "stopped" || state === "lost") return format.NONE;
+    return meter(all - free, all, `${formatAmount(all - free)} of ${formatAmount(all)}`);
+  };
+}

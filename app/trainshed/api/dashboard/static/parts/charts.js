@@ -1,0 +1,84 @@
+// Draws with Plotly, in the dashboard's colours. The library is fetched when the first chart needs it.
+
+import { arrange, h } from "../dom.js";
+
+export const SERIES_COLOURS = 10;
+const CONFIG = { displayModeBar: false, typesetMath: false, showTips: false };
+
+let loading = null;
+
+export const themed = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+export const seriesColour = (index) => themed(`series-${index % SERIES_COLOURS}`);
+
+/** Plotly reads tags, entities and %{templates} in any label, so all users' text goes through this. */
+export const literal = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
+
+/**
+ * A grid of charts. `show` takes a list of {title, note?, plot()}, where `plot` returns Plotly's
+ * {data, layout}, and is called again when the theme changes.
+ */
+export function chartGrid(signal) {
+  const element = h("div", { class: "charts" });
+  let figures = new Map();
+  let shown = [];
+
+  async function show(charts) {
+    shown = charts;
+    if (charts.length) await loadPlotly();
+    if (signal.aborted || shown !== charts) return;
+    const earlier = figures;
+    figures = new Map(charts.map(({ title }) => [title, earlier.get(title) ?? newFigure(title)]));
+    for (const [title, { canvas }] of earlier) if (!figures.has(title)) Plotly.purge(canvas);
+    arrange(element, [...figures.values()].map(({ figure }) => figure));
+    await Promise.all(charts.map((chart) => draw(figures.get(chart.title), chart)));
+  }
+
+  const redraw = () => show(shown);
+  const resizing = new ResizeObserver(() => requestAnimationFrame(redraw));
+  resizing.observe(element);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw, { signal });
+  signal.addEventListener("abort", () => {
+    resizing.disconnect();
+    for (const { canvas } of figures.values()) Plotly.purge(canvas);
+  });
+  return { element, show };
+}
+
+function loadPlotly() {
+  return (loading ??= new Promise((resolve, reject) => {
+    const script = h("script", { src: "plotly.min.js" });
+    script.onload = resolve;
+    script.onerror = () => {
+      loading = null;
+      reject(new Error("the chart library did not arrive"));
+    };
+    document.head.append(script);
+  }));
+}
+
+function newFigure(title) {
+  const note = h("span", { class: "muted" });
+  const canvas = h("div", { class: "canvas", role: "img", "aria-label": `Chart of ${title}` });
+  return { figure: h("figure", {}, h("figcaption", {}, h("span", {}, title), note), canvas), note, canvas };
+}
+
+function draw({ note, canvas }, chart) {
+  note.textContent = chart.note ?? "";
+  const { data, layout: { xaxis, yaxis, ...own } = {} } = chart.plot();
+  const axis = { gridcolor: themed("grid"), zeroline: false, automargin: true, minorloglabels: "none" };
+  const layout = {
+    width: canvas.clientWidth,
+    height: canvas.clientHeight,
+    margin: { l: 44, r: 12, t: 8, b: 28 },
+    font: { family: themed("font"), size: 11, color: themed("muted") },
+    hoverlabel: { bgcolor: themed("surface"), bordercolor: themed("line"), font: { color: themed("text") } },
+    paper_bgcolor: themed("surface"),
+    plot_bgcolor: themed("surface"),
+    showlegend: false,
+    uirevision: "keep the zoom",
+    xaxis: { ...axis, exponentformat: "SI", ...xaxis },
+    yaxis: { ...axis, exponentformat: "e", ...yaxis },
+    ...own,
+  };
+  return Plotly.react(canvas, data, layout, CONFIG);
+}
