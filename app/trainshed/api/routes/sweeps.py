@@ -26,7 +26,7 @@ from trainshed.schemas.sweeps import (
     TrialQuery,
     TrialsRequest,
 )
-from trainshed.services.sweeps import control, creation, export, points, reading, trials
+from trainshed.services.sweeps import control, creation, export, points, reading, state, trials
 
 router = resource_router("sweeps")
 
@@ -53,7 +53,11 @@ async def get_sweep(
 ) -> Sweep:
     """Its counts and its best trial so far. With `wait`, it answers once its state is final."""
     sweep = await waiting.long_poll(
-        request, id, lambda: reading.get(backend, caller, id), lambda found: found.state.is_final, wait
+        request,
+        state.end_topic(id),
+        lambda: reading.get(backend, caller, id),
+        lambda found: found.state.is_final,
+        wait,
     )
     return tagged(response, sweep)
 
