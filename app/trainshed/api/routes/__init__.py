@@ -1,5 +1,6 @@
 """One module a resource. A route parses, calls one service and shapes the response."""
 
+from trainshed.api import dashboard
 from trainshed.api.routes import (
     datafiles,
     datasets,
@@ -30,4 +31,5 @@ ROUTERS = (
     tokens.router,
     workers.router,
     health.router,
+    dashboard.router,
 )
