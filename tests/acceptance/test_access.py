@@ -181,6 +181,11 @@ def callers(service, owner, other):
         )._asdict()
 
 
+@pytest.fixture(scope="module")
+def documented(service):
+    return service.admin.get("/openapi.json")["paths"]
+
+
 def call(http, name, things, subject=None):
     route, (method, template) = ROUTES[name], name.split()
     if subject is None and "{" in template:
@@ -189,16 +194,16 @@ def call(http, name, things, subject=None):
     return http.request(method, path, json=route.body(things.ids) if callable(route.body) else route.body)
 
 
-def test_the_table_covers_every_route(service):
-    paths = service.admin.get("/openapi.json")["paths"]
-    assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys()
+def test_the_table_covers_every_route(documented):
+    assert {f"{method.upper()} {path}" for path in documented for method in documented[path]} == ROUTES.keys()
 
 
 @pytest.mark.parametrize("name", ROUTES)
-def test_each_caller_gets_the_answer_that_the_table_says(callers, things, name):
-    answers = {}
+def test_each_caller_gets_the_answer_that_the_table_says(callers, things, documented, name):
+    answers, (method, path) = {}, name.split()
     for role, http in callers.items():
         response = call(http, name, things["team" if role == "teammate" else "private"])
+        assert str(response.status_code) in documented[path][method.lower()]["responses"]
         answers[role] = OK if response.is_success else response.status_code
     assert Access(**answers) == ROUTES[name].access
 

@@ -48,6 +48,8 @@ class DatafileQuery(ResourceQuery):
 
 
 class Datafile(Resource):
+    """One file, uploaded or imported."""
+
     version: int
     """Sent as the ETag."""
     state: Readiness

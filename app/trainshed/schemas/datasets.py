@@ -90,6 +90,8 @@ class ImageShape(Document):
 
 
 class Dataset(Resource):
+    """Data in named splits, which a worker checks and prepares once."""
+
     version: int
     """Sent as the ETag."""
     format: DatasetFormat

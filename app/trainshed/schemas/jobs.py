@@ -68,6 +68,8 @@ class JobOptions(Strict):
 
 
 class JobRequest(JobOptions):
+    """Give either `solver_id` or `solver`."""
+
     solver_id: Id | None = None
     solver: InlineSolver | None = None
     """A solver for this job alone, in place of `solver_id`."""
@@ -130,6 +132,8 @@ class JobQuery(ResourceQuery):
 
 
 class TrainingJob(Resource):
+    """One run of a solver."""
+
     version: int
     """Sent as the ETag. It covers the state and the editable fields, not phase, metrics or progress."""
     sweep_id: str | None
@@ -178,6 +182,8 @@ class TrainingJob(Resource):
 
 
 class RankRecord(Document):
+    """One node's part in an attempt."""
+
     rank: int
     worker_id: str
     outcome: Outcome | None
@@ -191,6 +197,8 @@ class RankRecord(Document):
 
 
 class HistoryEntry(Document):
+    """One change of state."""
+
     version: int
     from_state: JobState | None
     state: JobState
@@ -202,6 +210,8 @@ class HistoryEntry(Document):
 
 
 class Artifact(Document):
+    """A file that a job left."""
+
     path: str
     """Under `model/`, `checkpoint/` or `output/`."""
     size: int

@@ -35,6 +35,8 @@ class ResultCounts(Document):
 
 
 class Prediction(Resource):
+    """A run of a trained model over datafiles."""
+
     version: int
     """Sent as the ETag."""
     training_job_id: str
@@ -57,6 +59,8 @@ class Prediction(Resource):
 
 
 class PredictionResult(Document):
+    """The answer for one input."""
+
     input: str
     """A file's name or its path in an archive, and for a line of text also its number."""
     label: str | None = None

@@ -31,6 +31,8 @@ class JobSolver(Document):
 
 
 class Solver(Resource):
+    """What to train: a spec for one trainer, with a default dataset and params."""
+
     version: int
     spec: Spec
     dataset_id: str | None

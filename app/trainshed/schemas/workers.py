@@ -11,6 +11,8 @@ class Capacity(Document):
 
 
 class Worker(Identified):
+    """A process that runs jobs."""
+
     state: WorkerState
     host: str
     pid: int

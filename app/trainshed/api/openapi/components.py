@@ -18,16 +18,19 @@ _PUBLIC_NAMES = {
 }
 """For classes whose own names make sense only inside their modules."""
 
-_SHARED = {
+# Types that schemas spell out, each with one schema and field that has it.
+_UNIONS = {
     "Spec": ("Solver", "spec", "What to run. `trainer` says which kind it is."),
     "Dimension": ("Sweep", "space", "The values that one param may take."),
-    "Space": ("Sweep", "space", "The params to search, by name."),
+}
+_MAPS = {
+    "SpaceRequest": ("SweepRequest", "space", "The params to search, by name."),
+    "Space": ("Sweep", "space", "The params that are searched, by name."),
     "Conditions": ("IntDimension", "when", "For each other param, the values of which it must have one."),
     "Params": ("Solver", "params", "Any JSON, by name."),
     "Metrics": ("TrainingJob", "metrics", "Last values by name. NaN and infinity are null."),
     "Counts": ("Sweep", "counts", "Whole numbers by name."),
 }
-"""Types that several schemas spell out, each with one schema and field that has it."""
 
 _EXTENSIBLE_ENUMS = {
     *("DatasetFormat", "DeliveryState", "EarlyStoppingType", "RankOutcome", "SweepAlgorithm", "WorkerState")
@@ -42,10 +45,9 @@ def finish(document: Node) -> None:
     schemas = document["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     _tidy([document["paths"], schemas])
-    for name, (owner, field, description) in _SHARED.items():
-        _share(schemas, name, schemas[owner]["properties"][field], field)
-        schemas[name]["description"] = description
+    _share(schemas, _UNIONS, "oneOf")
     _leave_room(document)
+    _share(schemas, _MAPS, "additionalProperties")
     document["components"]["schemas"] = dict(sorted(schemas.items()))
 
 
@@ -75,15 +77,14 @@ def _shape(schema: Node) -> Node:
     return {key: value for key, value in schema.items() if key not in _NOT_SHAPE}
 
 
-def _share(schemas: Node, name: str, having: Node, field: str) -> None:
-    """Name the type of a field, lest a generator make a class of it for every schema that has that field."""
-    kind = "oneOf" if name in _EXTENSIBLE_UNIONS else "additionalProperties"
-    shape = next(_shape(node) for node in reversed(list(nodes(having))) if kind in node)
-    for schema in schemas.values():
-        for node in nodes(schema.get("properties", {}).get(field)):
+def _share(schemas: Node, types: dict[str, tuple[str, str, str]], keyword: str) -> None:
+    """Name a field's type, lest a generator make a class of it for every schema that has that field."""
+    for name, (owner, field, description) in types.items():
+        [*_, shape] = (_shape(node) for node in nodes(schemas[owner]["properties"][field]) if keyword in node)
+        for node in nodes([schema.get("properties", {}).get(field) for schema in schemas.values()]):
             if _shape(node) == shape:
                 replace(node, ref(name) | {key: node[key] for key in _NOT_SHAPE if key in node})
-    schemas[name] = shape
+        schemas[name] = shape | {"description": description}
 
 
 def _leave_room(document: Node) -> None:
