@@ -96,6 +96,7 @@ def use_training(cli):
     ]
     assert ["params.x", "0.5"] in [line.split() for line in cli("jobs", "get", job).out.splitlines()]
     assert cli("jobs", "metrics", job).out.split()[-2:] == ["loss", "0.5"]
+    assert cli.json("jobs", "metrics", job, "--name", "loss", "--points", "10")[0]["value"] == 0.5
     assert "running" in cli("jobs", "history", job).out
     assert "model/w" in cli("jobs", "artifacts", job).out
     assert first in cli("jobs", "manifest", job).out

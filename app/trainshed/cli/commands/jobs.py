@@ -84,13 +84,22 @@ jobs.offer_logs()
 
 @jobs.app.command()
 def metrics(
-    id: Id, name: Annotated[str | None, typer.Option(help="Only this metric.")] = None, as_json: Json = False
+    id: Id,
+    name: Annotated[str | None, typer.Option(help="Only this metric.")] = None,
+    points: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Thin it to N, peaks and ends kept.")
+    ] = None,
+    as_json: Json = False,
 ) -> None:
-    """List every point of a job's metrics."""
+    """List the points of a job's metrics."""
+    if points and not name:
+        raise typer.BadParameter("--points thins one metric, so it needs --name")
     with connect() as client:
-        output.many(
-            client.training_jobs.metrics(id, name=name), ["time", "attempt", "step", "name", "value"], as_json
-        )
+        if points and name:
+            found = client.training_jobs.thinned_metric(id, name, points=points)
+        else:
+            found = client.training_jobs.metrics(id, name=name)
+        output.many(found, ["time", "attempt", "step", "name", "value"], as_json)
 
 
 @jobs.app.command()
