@@ -13,7 +13,9 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 def as_text(data: bytes) -> str:
     """Output as a person reads it, in a form that Postgres can store."""
-    text = data.decode(errors="replace").replace("\0", "\ufffd").replace("\r\n", "\n").replace("\r", "\n")
+    text = data.decode(errors="replace").replace("\0", "\ufffd")
+    if "\r" in text:  # far quicker than a search for two characters
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     return _COLOURS.sub("", text) if "\x1b" in text else text
 
 

@@ -21,7 +21,7 @@ class Wakeups:
     """One subscription to Redis, shared by all the waiting requests of this process."""
 
     def __init__(self) -> None:
-        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._watchers: dict[str, set[Callable[[], None]]] = {}
         self.closing = False
 
     async def listen(self, broker: Broker) -> None:
@@ -38,20 +38,25 @@ class Wakeups:
             self._wake(topic)
 
     def _wake(self, topic: str) -> None:
-        for changed in self._watchers.get(topic, ()):
-            changed.set()
+        for notify in self._watchers.get(topic, ()):
+            notify()
 
     @contextmanager
     def watch(self, *topics: str) -> Iterator[asyncio.Event]:
         """Enter before the first read, so that no change falls between reading and sleeping."""
         changed = asyncio.Event()
-        for topic in topics:
-            self._watchers.setdefault(topic, set()).add(changed)
-        try:
+        with self.subscribe(changed.set, *topics):
             yield changed
+
+    @contextmanager
+    def subscribe(self, notify: Callable[[], None], *topics: str) -> Iterator[None]:
+        for topic in topics:
+            self._watchers.setdefault(topic, set()).add(notify)
+        try:
+            yield
         finally:
             for topic in topics:
-                self._watchers[topic].remove(changed)
+                self._watchers[topic].remove(notify)
                 if not self._watchers[topic]:
                     del self._watchers[topic]
 

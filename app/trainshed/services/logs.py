@@ -3,11 +3,12 @@
 Offsets count all that the program wrote, so they stay true when a long log loses its middle.
 """
 
+import json
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, and_, delete, func, select
+from sqlalchemy import ColumnElement, and_, delete, select, text
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import NotFound
@@ -30,6 +31,24 @@ _FIRST_WINDOW_BYTES = 64 * 1024
 # What falls into a gap is swept soon, or a runaway program could still fill the store.
 _GAP_GRACE_SECONDS = 60
 _NO_GAP = range(0)
+# One statement has one snapshot, in which whatever has ended has published everything. Subqueries, unlike
+# joins, look each log up by index whatever Postgres expects.
+_EXTENTS = text("""
+    SELECT
+        (SELECT max(stop) FROM log_chunks AS chunk
+         WHERE (chunk.job_id, chunk.attempt, chunk.rank, chunk.stream)
+             = (log.job_id, log.attempt, log.rank, log.stream)) AS size,
+        (SELECT state FROM jobs WHERE id = log.job_id) AS job_state,
+        ranks.state, ranks.log_complete
+    FROM ROWS FROM (
+        json_to_recordset(CAST(:wanted AS json)) AS (job_id text, attempt int, rank int, stream text)
+    ) WITH ORDINALITY AS log
+    LEFT JOIN LATERAL (
+        SELECT state, log_complete FROM ranks
+        WHERE (job_id, attempt, rank) = (log.job_id, log.attempt, log.rank) LIMIT 1
+    ) AS ranks ON true
+    ORDER BY ordinality
+""").columns(job_state=JobRow.state.type, state=RankRow.state.type)
 
 
 @dataclass(frozen=True)
@@ -104,17 +123,23 @@ def locate(
 
 
 def extent(backend: Backend, log: Log) -> Extent:
+    return extents(backend, [log])[log]
+
+
+def extents(backend: Backend, logs: Sequence[Log]) -> dict[Log, Extent]:
+    wanted = json.dumps([{**vars(log.rank), "stream": log.stream} for log in logs])
     with backend.transaction() as tx:
-        # In this order: whatever has ended by one read has published everything before the next.
-        job_state = tx.scalar(select(JobRow.state).where(JobRow.id == log.rank.job_id))
-        rank = tx.get(RankRow, (log.rank.job_id, log.rank.attempt, log.rank.rank))
-        size = tx.scalar(select(func.max(LogChunkRow.stop)).where(_of(log))) or 0
+        rows = tx.connection().execute(_EXTENTS, {"wanted": wanted}).all()
+    return {log: Extent(size or 0, _state(*rest)) for log, (size, *rest) in zip(logs, rows, strict=True)}
+
+
+def _state(job: JobState | None, rank: RankState | None, is_complete: bool | None) -> LogState:
     if rank is None:
-        never_starts = job_state is None or job_state.is_final
-        return Extent(size, LogState.COMPLETE if never_starts else LogState.OPEN)
-    if rank.state is not RankState.ENDED:
-        return Extent(size, LogState.OPEN)
-    return Extent(size, LogState.COMPLETE if rank.log_complete else LogState.INCOMPLETE)
+        never_starts = job is None or job.is_final
+        return LogState.COMPLETE if never_starts else LogState.OPEN
+    if rank is not RankState.ENDED:
+        return LogState.OPEN
+    return LogState.COMPLETE if is_complete else LogState.INCOMPLETE
 
 
 def gap_of(backend: Backend, log: Log) -> range:
