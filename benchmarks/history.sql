@@ -23,8 +23,9 @@ SELECT n, batch, luck,
 FROM generate_series(1, {finished} + {queued}) AS n,
     LATERAL (SELECT (n - 1) / 50 AS batch, (hashint4(n) & 1048575) / 1048576.0::float8 AS luck) AS drawn;
 
-INSERT INTO solvers (id, user_id, visibility, spec, params)
-SELECT 'slv_' || batch, user_id, 'private', '{{"trainer": "command", "command": ["python", "train.py"]}}', '{{}}'
+INSERT INTO solvers (id, user_id, version, visibility, spec, params)
+SELECT 'slv_' || batch, user_id, 1, 'private',
+    '{{"trainer": "command", "command": ["python", "train.py"]}}', '{{}}'
 FROM plan WHERE n % 50 = 1;
 
 INSERT INTO jobs (
@@ -58,8 +59,8 @@ SELECT id, created_at, user_id, 'experiment-' || batch,
 FROM plan, LATERAL (SELECT state <> 'queued' AS ran) AS past
 ORDER BY n;
 
-INSERT INTO last_values (job_id, name, value, job_seq)
-SELECT id, key, value::float8, seq FROM jobs, jsonb_each(metrics) ORDER BY id, key;
+INSERT INTO last_values (job_id, name, value, job_seq, user_id)
+SELECT id, key, value::float8, seq, user_id FROM jobs, jsonb_each(metrics) ORDER BY id, key;
 
 INSERT INTO transitions (job_id, version, from_state, state, attempt, time)
 SELECT id, step, (ARRAY[NULL, 'queued', 'running'])[step], (ARRAY['queued', 'running', state])[step],

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import AwareDatetime, FiniteFloat
-from sqlalchemy import ColumnElement, Select, exists, text, tuple_
+from sqlalchemy import ColumnElement, Select, any_, exists, text, true, tuple_
+from sqlalchemy.dialects.postgresql import array
 from sqlalchemy.orm import InstrumentedAttribute
 
 from trainshed.domain.errors import InvalidInput
@@ -37,32 +38,54 @@ def find(tx: Transaction, caller: Caller, query: JobQuery) -> tuple[list[Trainin
     rows = _filtered(caller, query)
     field, descending = query.sort.removeprefix("-"), query.sort.startswith("-")
     if field == "created_at":
+        if (owner := query.owner(caller.user_id)) and not _exact(query):
+            rows = _by_owners_index(caller, query, owner, descending)
         found, cursor = pages.fetch(tx, rows, query, [TrainingJobRow.seq], descending=descending)
         return list(found), cursor
-    return _sorted(tx, rows, query, _order(rows, field), descending)
+    return _sorted(tx, rows, query, _order(rows, field, query.owner(caller.user_id)), descending)
+
+
+def _exact(query: JobQuery) -> dict[str, Any]:
+    return query.model_dump(
+        include={"name", "solver_id", "dataset_id", "sweep_id", "pinned"}, exclude_none=True
+    )
+
+
+def _by_owners_index(caller: Caller, query: JobQuery, owner: str, descending: bool) -> Jobs:
+    """Given `=`, Postgres supposes a user's jobs to be spread evenly in time, and walks through everyone's.
+
+    Given ANY it cannot tell that there is one user, so only an index that begins with the user is in order.
+    """
+    user = TrainingJobRow.user_id
+    anyones = _filtered(caller, query.model_copy(update={"scope": "all", "user_id": None}))
+    return anyones.where(user == any_(array([owner]))).order_by(user.desc() if descending else user.asc())
 
 
 def _filtered(caller: Caller, query: JobQuery) -> Jobs:
-    exact = query.model_dump(
-        include={"name", "solver_id", "dataset_id", "sweep_id", "pinned"}, exclude_none=True
-    )
-    rows = access.listable(caller, TrainingJobRow, query).filter_by(**exact)
+    rows = access.listable(caller, TrainingJobRow, query).filter_by(**_exact(query))
     if query.state:
         rows = rows.where(TrainingJobRow.state.in_(query.state))
     return rows.where(TrainingJobRow.tags.contains(query.tag)) if query.tag else rows
 
 
-def _order(rows: Jobs, field: str) -> _Order:
+def _order(rows: Jobs, field: str, owner: str | None) -> _Order:
     if field.startswith("metrics.") and (name := field.removeprefix("metrics.")):
         last = LastValueRow
         is_its = (last.job_id == TrainingJobRow.id) & (last.name == name) & last.value.is_not(None)
-        return _Order(rows.join(last, is_its), last.value, last.job_seq, FiniteFloat, ~exists().where(is_its))
+        having = rows.join(last, is_its)
+        return _Order(having, last.value, last.job_seq, FiniteFloat, ~exists().where(is_its))
     if field not in _FIELDS:
         raise InvalidInput(
             "sort", f"should be created_at, {', '.join(_FIELDS)} or metrics.NAME, perhaps after -"
         )
     value = getattr(TrainingJobRow, field)
     return _Order(rows.where(value.is_not(None)), value, TrainingJobRow.seq, _FIELDS[field], value.is_(None))
+
+
+def _may_have_value(query: JobQuery) -> bool:
+    """Postgres cannot know that only final jobs have finished, and would walk a whole index to see."""
+    by_finish = query.sort.removeprefix("-") == "finished_at"
+    return not (by_finish and query.state) or any(state.is_final for state in query.state)
 
 
 def _sorted(
@@ -74,7 +97,7 @@ def _sorted(
     last = pages.read_cursor(query.cursor, order.kind | None, pages.Position) if query.cursor else None
     if last and last[0] is None:
         lacking = lacking.where(TrainingJobRow.seq < last[1])
-    else:
+    elif _may_have_value(query):
         if last:
             having = having.where(tuple_(*key) < last if descending else tuple_(*key) > last)
         having = having.order_by(*(column.desc() if descending else column.asc() for column in key))

@@ -206,7 +206,10 @@ def upgrade() -> None:
         "jobs_sweep_id_seq_idx", "jobs", ["sweep_id", "seq"], postgresql_where=sa.text("sweep_id IS NOT NULL")
     )
     op.create_index("jobs_tags_idx", "jobs", ["tags"], postgresql_using="gin")
+    op.create_index("jobs_user_id_finished_at_seq_idx", "jobs", ["user_id", "finished_at", "seq"])
     op.create_index("jobs_user_id_kind_seq_idx", "jobs", ["user_id", "kind", "seq"])
+    op.create_index("jobs_user_id_priority_seq_idx", "jobs", ["user_id", "priority", "seq"])
+    op.create_index("jobs_user_id_started_at_seq_idx", "jobs", ["user_id", "started_at", "seq"])
     op.create_table(
         "secrets",
         sa.Column("user_id", sa.Text(), nullable=False),
@@ -347,10 +350,14 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Double(), nullable=True),
         sa.Column("job_seq", sa.BigInteger(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="last_values_job_id_fkey", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job_id", "name", name="last_values_pkey"),
     )
     op.create_index("last_values_name_value_job_seq_idx", "last_values", ["name", "value", "job_seq"])
+    op.create_index(
+        "last_values_user_id_name_value_job_seq_idx", "last_values", ["user_id", "name", "value", "job_seq"]
+    )
     op.create_table(
         "log_chunks",
         sa.Column("job_id", sa.Text(), nullable=False),

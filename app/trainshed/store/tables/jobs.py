@@ -16,6 +16,7 @@ from trainshed.store.tables.base import NOW, VERBATIM_JSON, Base, HasReason, Own
 
 # Postgres uses a partial index for a prepared statement only if it spells out the index's condition.
 IS_PLACEABLE = text("jobs.state = 'queued' AND jobs.hold IS NULL")
+_SORTED_BY = ("started_at", "finished_at", "priority")
 
 
 class JobRow(HasReason, Owned):
@@ -31,7 +32,8 @@ class JobRow(HasReason, Owned):
         Index(None, "dataset_id", "seq", postgresql_where=text("dataset_id IS NOT NULL")),
         Index(None, "state", "seq"),
         Index(None, "name", "seq", postgresql_where=text("name IS NOT NULL")),
-        *(Index(None, column, "seq") for column in ("started_at", "finished_at", "priority")),
+        *(Index(None, column, "seq") for column in _SORTED_BY),
+        *(Index(None, "user_id", column, "seq") for column in _SORTED_BY),
         Index("jobs_pinned_idx", "seq", postgresql_where=text("pinned")),
         Index(None, "tags", postgresql_using="gin"),
         Index(

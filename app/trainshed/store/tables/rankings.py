@@ -11,8 +11,12 @@ class LastValueRow(PartOfJob, Base):
     """An entry of `jobs.metrics` again, in a form that an index can order."""
 
     __tablename__ = "last_values"
-    __table_args__ = (Index(None, "name", "value", "job_seq"),)
+    __table_args__ = (
+        Index(None, "name", "value", "job_seq"),
+        Index(None, "user_id", "name", "value", "job_seq"),
+    )
 
     name: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[float | None]
     job_seq: Mapped[int] = mapped_column(BigInteger)
+    user_id: Mapped[str | None]
