@@ -65,6 +65,8 @@ def test_every_file_gets_its_result_and_a_broken_archive_spoils_none(user, train
     for offset in (3, 10**9):
         user.expect(422, "GET", f"{path}/results", params={"cursor": write_cursor(offset)})
     assert user.get("/v1/predictions", training_job_id=trained["id"])["items"] == [prediction]
+    shared = user.expect(200, "PATCH", path, json={"visibility": "team"}).json()
+    assert shared == prediction | {"visibility": "team", "version": prediction["version"] + 1}
     user.expect(409, "DELETE", f"/v1/datafiles/{lone}")
     user.expect(204, "DELETE", path)
     user.expect(404, "GET", f"{path}/results")
