@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 
 from trainshed.api import problems
+from trainshed.api.following import Followers
 from trainshed.api.openapi import pages
 from trainshed.api.routes import ROUTERS
 from trainshed.api.sweep_driver import drive_sweeps
@@ -16,10 +17,11 @@ from trainshed.services.backend import Backend
 
 def create_app(backend: Backend) -> FastAPI:
     wakeups = Wakeups()
+    followers = Followers(backend, wakeups)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        chores = (wakeups.listen(backend.broker), drive_sweeps(backend, wakeups))
+        chores = (wakeups.listen(backend.broker), followers.keep_informed(), drive_sweeps(backend, wakeups))
         tasks = [asyncio.create_task(chore) for chore in chores]
         yield
         for task in tasks:
@@ -27,7 +29,7 @@ def create_app(backend: Backend) -> FastAPI:
         await asyncio.wait(tasks)
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    app.state.backend, app.state.wakeups = backend, wakeups
+    app.state.backend, app.state.wakeups, app.state.followers = backend, wakeups, followers
     problems.install(app)
     for router in ROUTERS:
         app.include_router(router)

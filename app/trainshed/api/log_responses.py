@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
-from fastapi import Query, Response
-from fastapi.concurrency import iterate_in_threadpool, run_in_threadpool
+from fastapi import Query, Request, Response
+from fastapi.concurrency import iterate_in_threadpool
 
 from trainshed.api import downloads
-from trainshed.api.dependencies import PathText, TheBackend, TheToken, TheWakeups
-from trainshed.api.waiting import RECHECK_SECONDS, next_change
+from trainshed.api.dependencies import PathText, TheBackend, TheToken
+from trainshed.api.following import Followers
+from trainshed.api.waiting import RECHECK_SECONDS
 from trainshed.domain.errors import InvalidInput
 from trainshed.domain.states import JobKind
 from trainshed.schemas.logs import LogQuery, LogState, Stream
@@ -19,6 +20,7 @@ from trainshed.services import logs, tokens
 from trainshed.services.logs import Log
 
 TEXT = "text/plain"
+_MAX_SHARED_BYTES = 64 * 1024
 
 
 @dataclass
@@ -26,7 +28,7 @@ class LogRequest:
     """FastAPI fills this in."""
 
     backend: TheBackend
-    wakeups: TheWakeups
+    request: Request
     token: TheToken
     id: PathText
     stream: Stream
@@ -69,20 +71,21 @@ class LogRequest:
         return downloads.ranged(read, size, self.wanted, TEXT, headers)
 
     async def _follow(self, log: Log, offset: int, authorize: Callable[[], object]) -> AsyncIterator[bytes]:
-        authorized_at = time.monotonic()
-        with self.wakeups.watch(log.rank.job_id, log.topic) as changed:
-            while True:
-                extent = await run_in_threadpool(logs.extent, self.backend, log)
-                if offset < extent.size:
-                    # This can last for days, in which the token may be deleted or the job made private.
-                    if time.monotonic() - authorized_at > RECHECK_SECONDS:
-                        await run_in_threadpool(authorize)
-                        authorized_at = time.monotonic()
-                    async for piece in iterate_in_threadpool(
-                        logs.read(self.backend, log, offset, extent.size)
-                    ):
+        followers: Followers = self.request.app.state.followers
+        authorized_at, news = time.monotonic(), None
+        with followers.watch(log) as watch:
+            while news is None or news.extent.state is LogState.OPEN:
+                news = await watch.after(news)
+                if (size := news.extent.size) <= offset:
+                    continue
+                # This can last for days, in which the token may be deleted or the job made private.
+                if time.monotonic() - authorized_at > RECHECK_SECONDS:
+                    await news.once(self.token, authorize)
+                    authorized_at = time.monotonic()
+                pieces = logs.read(self.backend, log, offset, size)
+                if size - offset <= _MAX_SHARED_BYTES:
+                    yield await news.once(offset, partial(b"".join, pieces))
+                else:
+                    async for piece in iterate_in_threadpool(pieces):
                         yield piece
-                    offset = extent.size
-                if extent.state is not LogState.OPEN:
-                    return
-                await next_change(changed)
+                offset = size

@@ -211,15 +211,15 @@ bodies:
   Events: |+
     event: state
     data: {"from_state":"queued","state":"running","reason":null,"attempt":1,"time":"2026-03-01T02:10:01Z"}
-    id: WzFd
+    id: 2-0-0-0
 
     event: log
     data: {"stream":"stdout","attempt":1,"rank":0,"offset":0,"text":"metrics: step=1 loss=0.68\n"}
-    id: WzJd
+    id: 2-0-26-0
 
     event: metric
     data: {"name":"loss","step":1,"value":0.68,"time":"2026-03-01T02:10:09Z","attempt":1}
-    id: WzNd
+    id: 2-1-26-0
 
   Manifest:
     job_id: *job_id
