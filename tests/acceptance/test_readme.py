@@ -1,41 +1,22 @@
 import hashlib
 import json
-import os
 import re
 import shutil
-import subprocess
-from pathlib import Path
 
+from tests.support import manual
 from tests.support.caffe import EXAMPLE, mnist_archive, needs_caffe
-from tests.support.servers import fetch
-
-ROOT = Path(__file__).parents[2]
+from tests.support.manual import ROOT
 
 
 @needs_caffe
 def test_the_curl_walk_through_goes_from_upload_to_a_downloaded_model(service, user, tmp_path):
     assert service.settings["blob_url"].startswith("s3://")
-    [script] = re.findall(
-        r"runs the next block\. -->\n```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
-    )
     for file in (mnist_archive(), *EXAMPLE.glob("*.prototxt")):
         shutil.copy(file, tmp_path)
-    tools = [Path(shutil.which(name) or fetch(name, name)).parent for name in ("curl", "jq")]
-    env = {
-        "PATH": os.pathsep.join(map(str, tools)),
-        "TRAINSHED_URL": service.url,
-        "TRAINSHED_TOKEN": user.token,
-    }
+    script = manual.script_of(ROOT / "README.md")
 
-    ran = subprocess.run(
-        [shutil.which("bash"), "-euo", "pipefail", "-c", script],
-        cwd=tmp_path,
-        env=env,
-        capture_output=True,
-        text=True,
-    )
+    ran = manual.run(script, tmp_path, TRAINSHED_URL=service.url, TRAINSHED_TOKEN=user.token)
 
-    assert ran.returncode == 0, ran.stderr
     assert "Optimization Done" in ran.stderr
     shown = json.loads(ran.stdout)
     assert (shown["state"], shown["labels"]) == ("succeeded", list("0123456789"))
