@@ -22,12 +22,20 @@ from trainshed.store.tables import JobRow, LastValueRow, MetricRow, TrainingJobR
 from trainshed.trainers.protocol import Progress
 
 _OF_JOB = MetricRow.job_id == bindparam("job_id")
-_LAST_SEQ = select(func.max(MetricRow.seq)).where(_OF_JOB, MetricRow.attempt == bindparam("attempt"))
 _NAME = func.unnest(bindparam("names", type_=ARRAY(Text))).column_valued("wanted")
+# Not `max`, for which Postgres reads every point of a job that is newer than its statistics.
+_LAST_SEQ = (
+    select(MetricRow.seq)
+    .where(_OF_JOB, MetricRow.attempt == bindparam("attempt"))
+    .order_by(MetricRow.seq.desc())
+    .limit(1)
+)
 _LENGTHS = select(
     _NAME,
-    select(func.max(MetricRow.number) + 1)
+    select(MetricRow.number + 1)
     .where(_OF_JOB, MetricRow.name == _NAME)
+    .order_by(MetricRow.number.desc())
+    .limit(1)
     .correlate_except(MetricRow)
     .scalar_subquery(),
 )
@@ -78,7 +86,7 @@ def _append(tx: Transaction, job: JobRow, samples: Sequence[Sample]) -> None:
 
     last = {name: curve[-1][0] for name, curve in curves.items()}
     job.metrics = job.metrics | last
-    of_job = {"job_id": job.id, "job_seq": job.seq}
+    of_job = {"job_id": job.id, "job_seq": job.seq, "user_id": job.user_id}
     tx.connection().execute(_RANK, [{**of_job, "name": name, "value": last[name]} for name in last])
     tx.outbox.append(Changed(topic(job.id)))
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
-from sqlalchemy import BigInteger, any_, func, literal, or_, select
+from sqlalchemy import BigInteger, func, literal, or_, select, true
 from sqlalchemy.dialects.postgresql import ARRAY, insert
+from sqlalchemy.orm import aliased
 
 from trainshed.store.database import Transaction
 from trainshed.store.tables import MetricRow, MetricSpanRow
@@ -70,11 +71,16 @@ def summarize(tx: Transaction, job_id: str, curves: Mapping[str, Sequence[Point]
 
 def thin(tx: Transaction, job_id: str, name: str, limit: int) -> Sequence[MetricRow]:
     """At most `limit` points, which is MIN_POINTS or more, in the order in which they were reported."""
-    of_curve = (MetricRow.job_id == job_id) & (MetricRow.name == name)
-    last = tx.scalar(select(func.max(MetricRow.number)).where(of_curve)) or 0
-    numbers = _chosen(tx, job_id, name, last + 1, limit) if last >= limit else range(last + 1)
-    wanted = MetricRow.number == any_(literal(list(numbers), ARRAY(BigInteger)))
-    return tx.scalars(select(MetricRow).where(of_curve, wanted).order_by(MetricRow.number)).all()
+    curve = select(MetricRow).where(MetricRow.job_id == job_id, MetricRow.name == name)
+    last = tx.scalar(curve.order_by(MetricRow.number.desc()).limit(1))
+    if last is None or last.number < limit:
+        return tx.scalars(curve.order_by(MetricRow.number).limit(limit)).all()
+    numbers = literal(list(_chosen(tx, job_id, name, last.number + 1, limit)), ARRAY(BigInteger))
+    wanted = func.unnest(numbers).table_valued("number").render_derived()
+    # One look-up each. For `= ANY`, Postgres reads every point of a job that is newer than its statistics.
+    found = curve.where(MetricRow.number >= wanted.c.number).order_by(MetricRow.number).limit(1)
+    point = aliased(MetricRow, found.lateral())
+    return tx.scalars(select(point).select_from(wanted).join(point, true()).order_by(point.number)).all()
 
 
 def _chosen(tx: Transaction, job_id: str, name: str, count: int, limit: int) -> set[int]:
