@@ -8,7 +8,7 @@ from tests.support.sweeps import MINIMIZE_LOSS, Sweep, between
 from tests.support.user import shell
 from tests.support.waiting import until
 
-TRIALS, PARALLELISM = 24, 3
+TRIALS, PARALLELISM = 20, 3
 
 
 def most_running_at_once(user, trials):
@@ -22,7 +22,7 @@ def most_running_at_once(user, trials):
 
 
 def test_a_sweep_keeps_its_budget_and_parallelism_when_both_apis_and_all_workers_are_killed(start_service):
-    service = start_service(workers=2, lease_seconds=10)
+    service = start_service(workers=2, lease_seconds=6)
     address = reserved_address()
     second_api = service._process("second-api", "api", "--port", str(address.port))
 

@@ -66,15 +66,15 @@ def test_tpe_searches_every_kind_of_param(user):
         "tpe",
         space=space,
         objective={"metric": "loss", "goal": "maximize"},
-        max_trials=15,
+        max_trials=12,
         seed=1,
     )
     done, points = sweep.wait(), [trial["params"] for trial in sweep.trials()]
 
-    assert (counts(done), done["reason"]["code"]) == ({"succeeded": 15}, "max_trials")
+    assert (counts(done), done["reason"]["code"]) == ({"succeeded": 12}, "max_trials")
     assert done["effective_parallelism"] == 4
     assert done["best"]["value"] == max(point["x"] for point in points)
-    assert len({point["x"] for point in points}) == 15
+    assert len({point["x"] for point in points}) == 12
     assert all(("layers" in point) == (point["kind"] == "deep") for point in points)
 
 

@@ -16,6 +16,7 @@ from trainshed.schemas.sweeps import SweepPatch, SweepRequest, TrialQuery, Trial
 from trainshed.services import jobs, metrics, solvers
 from trainshed.services.idempotency import Once
 from trainshed.services.sweeps import (
+    census,
     control,
     creation,
     driver,
@@ -23,7 +24,6 @@ from trainshed.services.sweeps import (
     reading,
     state,
     steering,
-    tallying,
     trials,
 )
 
@@ -240,15 +240,14 @@ def test_a_resumed_trial_starts_as_soon_as_it_is_let_in(start, rig):
 
 def test_a_trial_that_ends_in_the_middle_of_a_step_is_heard_before_it_is_replaced(start, monkeypatch):
     sweep = start("random", space=LINE, max_trials=9, max_failures=1, parallelism=1)
-    [trial], tally = sweep.running(), tallying.tally
+    [trial], take = sweep.running(), census.take
 
-    def tally_just_too_soon(*arguments):
-        tally(*arguments)
+    def take_just_after_the_end(*arguments):
         monkeypatch.undo()
         sweep.finish(trial, outcome=Outcome.FAILED)
+        return take(*arguments)
 
-    monkeypatch.setattr(tallying, "tally", tally_just_too_soon)
-    sweep.advance()
+    monkeypatch.setattr(census, "take", take_just_after_the_end)
     sweep.advance()
     assert (sweep.states(), sweep.read().reason.code) == (["failed"], "max_failures")
 

@@ -1,4 +1,4 @@
-"""A sweep's unfinished trials, and the room that the workers have for them, in one statement."""
+"""Counts a sweep's untallied trials, and the room that the workers have for them, in one statement."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -30,8 +30,8 @@ _RANKS_ON_WORKER = func.least(
 )
 _CENSUS = state.UNTALLIED.with_only_columns(
     NOW,
-    # One that has only just ended keeps its place until it is tallied, since its result may end the sweep.
-    func.count().filter(HAS_PLACE | state.HAS_ENDED),
+    func.count().filter(state.HAS_ENDED),
+    func.count().filter(HAS_PLACE),
     func.count().filter(WAITS_FOR_PLACE),
     func.count().filter(PAUSED_WITH_SWEEP),
     select(func.sum(_RANKS_ON_WORKER)).where(WorkerRow.state == WorkerState.ACTIVE).scalar_subquery(),
@@ -40,6 +40,7 @@ _CENSUS = state.UNTALLIED.with_only_columns(
 
 class Census(NamedTuple):
     now: datetime
+    ended: int
     with_place: int
     waiting: int
     paused: int
@@ -55,5 +56,6 @@ def take(tx: Transaction, sweep: SweepRow) -> Census:
         "memory_mb": job.resources.memory_mb or None,
         "gpus": job.resources.gpus or None,
     }
-    now, with_place, waiting, paused, ranks = tx.execute(_CENSUS, {"sweep": sweep.id, **wanted}).one()
-    return Census(now, with_place, waiting, paused, min(max(1, (ranks or 0) // job.nodes), MAX_PARALLELISM))
+    now, ended, with_place, waiting, paused, ranks = tx.execute(_CENSUS, {"sweep": sweep.id, **wanted}).one()
+    would_fit = min(max(1, (ranks or 0) // job.nodes), MAX_PARALLELISM)
+    return Census(now, ended, with_place, waiting, paused, would_fit)

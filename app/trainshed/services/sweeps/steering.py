@@ -19,7 +19,7 @@ from trainshed.store.tables import JobRow
 from trainshed.store.tables.sweeps import SweepRow, TrialRow
 
 BATCH = 200
-"""The most trials that one transaction cancels, pauses, resumes or lets in."""
+"""The most trials that one transaction tallies, cancels, pauses, resumes or lets in."""
 PERIOD = timedelta(seconds=1)
 WATCHING_PERIOD = timedelta(seconds=0.25)
 """For a sweep that watches its trials' metrics, to stop some early."""
@@ -43,8 +43,10 @@ def steer(backend: Backend, tx: Transaction, sweep: SweepRow) -> int:
 
     Nothing else gives out places, so nothing can exceed the parallelism.
     """
-    tallying.tally(tx, sweep)
+    # Counting comes first, so that no place is given away before its trial's result is known.
     found = census.take(tx, sweep)
+    if found.ended:
+        tallying.tally(tx, sweep, min(found.ended, BATCH))
     sweep.effective_parallelism = sweep.parallelism or found.would_fit
     sweep.due_at = found.now + (WATCHING_PERIOD if sweep.early_stopping else PERIOD)
     if sweep.state is JobState.RUNNING and (ending := _ending(sweep, found.now)):
@@ -100,7 +102,7 @@ def _wind_up(backend: Backend, tx: Transaction, sweep: SweepRow, to: JobState, r
     for job in live:
         jobs.request_cancel(backend, tx, job, Reason("sweep_ended", f"Its sweep ended: {reason.message}"))
     if live:
-        tallying.tally(tx, sweep)
+        tallying.tally(tx, sweep, BATCH)
     if sweep.tallied < sweep.trials:
         return
     objective = state.objective(sweep)

@@ -1,5 +1,7 @@
 """Takes trials that have ended into their sweep's totals, each exactly once."""
 
+from sqlalchemy import bindparam
+
 from trainshed.domain.states import JobState
 from trainshed.services.sweeps import state, stopping
 from trainshed.store.broker import Changed
@@ -7,11 +9,15 @@ from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow
 from trainshed.store.tables.sweeps import SweepRow, TrialRow
 
-_ENDED = state.UNTALLIED.where(state.HAS_ENDED).order_by(JobRow.finished_at, TrialRow.number).limit(200)
+_ENDED = (
+    state.UNTALLIED.where(state.HAS_ENDED)
+    .order_by(JobRow.finished_at, TrialRow.number)
+    .limit(bindparam("most"))
+)
 
 
-def tally(tx: Transaction, sweep: SweepRow) -> None:
-    for trial, job in tx.execute(_ENDED, {"sweep": sweep.id}).all():
+def tally(tx: Transaction, sweep: SweepRow, most: int) -> None:
+    for trial, job in tx.execute(_ENDED, {"sweep": sweep.id, "most": most}).all():
         if job.state is JobState.SUCCEEDED:
             sweep.succeeded += 1
             _rank(sweep, trial, job)
