@@ -27,16 +27,17 @@ _AGENDA = select(
     func.array_agg(aggregate_order_by(SweepRow.id, SweepRow.due_at)).filter(
         (SweepRow.due_at <= NOW) | _HAS_NEWS
     ),
-    func.min(SweepRow.due_at) - NOW,
+    func.min(SweepRow.due_at),
+    NOW,
 ).where(SweepRow.due_at.is_not(None))
 
 
 def advance_due_sweeps(backend: Backend) -> float | None:
     """Return the seconds after which to look again, if any sweep is live."""
     with backend.transaction() as tx:
-        due, until_next = tx.connection().execute(_AGENDA).one()
+        due, soonest, now = tx.connection().execute(_AGENDA).one()
     if not due:
-        return until_next and until_next.total_seconds()
+        return (soonest - now).total_seconds() if soonest else None
     rest = steering.WATCHING_PERIOD.total_seconds()
     for id in due:
         try:
