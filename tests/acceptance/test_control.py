@@ -2,8 +2,9 @@
 
 import io
 import tarfile
+import textwrap
 
-from tests.support.user import command, shell
+from tests.support.user import command, python, shell
 from tests.support.waiting import until
 
 # Counts its starts in the checkpoint, which it writes only when it is told to stop.
@@ -49,10 +50,18 @@ def test_a_job_paused_in_the_queue_can_be_cancelled(user):
 
 
 def test_retry_makes_a_job_that_starts_from_the_checkpoint_and_outlives_the_old_one(user, service):
-    job = started(user, name="long", params={"kept": 1, "changed": 1}, timeout_seconds=500)
+    job = started(
+        user, name="long", params={"kept": 1, "changed": 1}, timeout_seconds=500, resources={"cpus": 2}
+    )
     user.cancel(job)
     user.wait(job)
-    response = act(service.admin, job, "retry", 201, json={"params": {"changed": 2}, "timeout_seconds": None})
+    response = act(
+        service.admin,
+        job,
+        "retry",
+        201,
+        json={"params": {"changed": 2}, "timeout_seconds": None, "resources": {"memory_mb": 200}},
+    )
     user.expect(204, "DELETE", f"/v1/training-jobs/{job['id']}")
 
     again = user.wait(user.get(response.headers["Location"]))
@@ -63,7 +72,44 @@ def test_retry_makes_a_job_that_starts_from_the_checkpoint_and_outlives_the_old_
         None,
     )
     assert user.log(again) == b"start 2\n"
+    assert again["resources"] == {"cpus": 2, "memory_mb": 200, "gpus": 0}
     act(user, again, "retry", 201)
+
+
+def test_a_stop_in_the_middle_of_a_write_keeps_the_checkpoint_before(user, service):
+    script = """
+    cd $TRAINSHED_CHECKPOINT_DIR; echo whole > state
+    until [ -e $HOME/go ]; do sleep 0.05; done
+    : > state; echo writing; while :; do printf . >> state; sleep 0.01; done
+    """
+    job = user.submit(shell(script))
+    until(lambda: user.items(job, "artifacts"))
+    [home] = service.data_dir.glob(f"work/*/{job['id']}-*/job/home")
+    (home / "go").touch()
+    user.wait_for_log(job, b"writing")
+    assert user.wait(user.cancel(job))["exit_code"] == 143
+    assert user.artifact(job, "checkpoint/state") == b"whole\n"
+
+
+def test_a_rank_that_fails_while_its_checkpoint_is_being_saved_is_still_the_first(user):
+    script = """
+    import os, socket, sys, time
+    address = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    if os.environ["RANK"] == "0":
+        link = socket.create_server(address).accept()
+        state = os.environ["TRAINSHED_CHECKPOINT_DIR"] + "/state"
+        open(state, "w").close()
+        while os.stat(state).st_nlink == 1:  # until the worker has begun to save it
+            time.sleep(0.01)
+        os._exit(3)
+    while (link := socket.socket()).connect_ex(address):
+        time.sleep(0.05)
+    link.recv(1)
+    time.sleep(0.3)
+    os._exit(1)
+    """
+    job = user.run(python(textwrap.dedent(script)), nodes=2)
+    assert (job["reason"]["message"].split(":")[0], job["exit_code"]) == ("Rank 0 failed first", 3)
 
 
 def test_max_retries_runs_a_failed_program_again_from_its_checkpoint(user):

@@ -112,6 +112,12 @@ def test_a_rank_that_fails_because_its_peers_worker_was_lost_does_not_fail_the_j
     assert (rig.job(id).state, rig.job(id).reason.code) == ("queued", "worker_lost")
 
 
+def test_draining_one_ranks_worker_stops_the_others_too(gang, rig, backend):
+    _, hosts, (first, _) = gang
+    workers.drain(backend, hosts[1])
+    assert should_stop(rig, hosts[0], first)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_order_of_events_leaves_legal_histories_and_no_job_half_placed(rig, backend, seed):
     dice = random.Random(seed)

@@ -1,9 +1,11 @@
 import multiprocessing
 
 from tests.support.rig import ADMIN, submit_in_step
+from tests.support.user import command
 from trainshed.domain.states import Outcome
+from trainshed.schemas.jobs import JobRequest
 from trainshed.schemas.users import UserPatch
-from trainshed.services import attempts, demand, scheduling, users
+from trainshed.services import attempts, demand, scheduling, submission, users
 from trainshed.services.attempts import Ending
 from trainshed.store.database import Lock
 
@@ -92,3 +94,14 @@ def test_a_disabled_users_queued_job_waits_until_they_are_enabled(rig, backend):
     assert rig.job(id).reason.code == "user_limit"
     users.edit(backend, ADMIN, user.user_id, UserPatch(disabled=False))
     assert rig.job(id).state == "running"
+
+
+def test_a_dry_run_knows_that_a_job_beyond_the_window_would_wait(rig, backend):
+    rig.join(cpus=64, gpus=1)
+    for _ in range(demand.WINDOW + 1):
+        rig.submit(resources={"gpus": 1})
+    reasons = [
+        submission.dry_run(backend, ADMIN, JobRequest(solver=command("true"), priority=priority)).reason
+        for priority in (0, 1)
+    ]
+    assert [reason and reason.code for reason in reasons] == ["waiting_for_turn", None]

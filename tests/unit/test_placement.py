@@ -1,11 +1,11 @@
 from collections import defaultdict
 from dataclasses import replace
-from itertools import count, cycle
+from itertools import chain, count, cycle
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.domain.placement import Job, Offer, place
+from trainshed.domain.placement import EARMARKED, Job, Offer, place
 from trainshed.domain.resources import Ability, Allowance, Resources
 
 IDLE = Resources()
@@ -94,9 +94,14 @@ def simulate(offers, arrivals, durations, allowances):
                 busy[worker] = busy[worker].plus(each.per_rank)
         waiting += new
         now = [replace(each, free=each.capacity.minus(busy[each.worker_id])) for each in offers]
-        placed = place(waiting, now, list(running), allowances).placed
+        decisions = place(waiting, now, list(running), allowances)
+        placed, reasons = decisions.placed, decisions.waiting
         running |= {each: (placed[each.id], tick + next(durations)) for each in waiting if each.id in placed}
-        waiting = [each for each in waiting if each.id not in placed]
+        waiting = [
+            replace(each, has_earmark=reasons[each.id].code == EARMARKED)
+            for each in waiting
+            if each.id in reasons
+        ]
         yield list(running)
 
 
@@ -127,6 +132,18 @@ def test_an_endless_stream_of_small_jobs_starves_no_large_one_and_passes_no_limi
     raise AssertionError("the large job never ran")
 
 
+@given(st.lists(st.integers(1, 4), min_size=1, max_size=5))
+def test_a_users_one_endless_small_job_does_not_let_others_starve_their_large_one(durations):
+    def arrivals():
+        yield [job("endless", 1, user_id="a"), job("first", 1, gpus=1, user_id="b")]
+        yield [job("large", 1, gpus=8, user_id="a"), job("second", 1, gpus=1, user_id="b")]
+        for tick in range(20):
+            yield [job(f"b{tick}-{n}", 1, gpus=1, user_id="b") for n in range(2)]
+
+    ticks = simulate([offer("w", 64, gpus=8)], arrivals(), chain([1000, 3], cycle(durations)), {})
+    assert any(each.id == "large" for running in ticks for each in running)
+
+
 def test_users_share_the_cluster_evenly_however_many_and_long_their_jobs():
     many = [job(f"a{n}", 1, user_id="a") for n in range(20)]
     few = [job(f"b{n}", 1, user_id="b") for n in range(5)]
@@ -155,7 +172,8 @@ def test_small_jobs_fill_gaps_but_leave_the_worker_that_a_large_one_waits_for():
     offers = [offer("big", 4, busy=Resources(1000)), offer("small", 1)]
     decisions = place([job("large", 4), job("a", 1), job("b", 1)], offers)
     assert decisions.placed == {"a": ["small"]}
-    assert decisions.waiting["large"].message == "Needs 4 CPUs; the workers are busy."
+    assert decisions.waiting["large"].message == "Needs 4 CPUs; room is being kept for it as other jobs end."
+    assert decisions.waiting["b"].message == "Needs 1 CPU; the workers are busy."
 
 
 def test_a_long_queue_for_gpus_leaves_the_spare_cpus_in_use():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from trainshed.domain.errors import JobFailure
 from trainshed.services import artifacts, blobs
 from trainshed.services.blobs import Blob
 from trainshed_worker import disks, job_files, transfer
@@ -43,6 +44,12 @@ class Checkpoints:
             name for name in files if not any(part.endswith(".tmp") for part in name.split("/"))
         )
         return {name: files[name] for name in self.select(finished)}
+
+    def is_being_written(self) -> bool:
+        with suppress(OSError, JobFailure):
+            lately = time.time_ns() - QUIET_SECONDS * 1e9
+            return any(file.fingerprint.modified_ns > lately for file in self.current().values())
+        return True
 
     def save_while_running(self) -> None:
         with suppress(FileNotFoundError):  # the program is in the middle of replacing it

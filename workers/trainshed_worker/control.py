@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextvars import copy_context
 from datetime import timedelta
 from typing import TypeVar
@@ -60,6 +61,22 @@ class Control:
         self.require_ours()
         if self.stop_reason is not None:
             raise Stopped(self.stop_reason)
+
+    def wait_for(self, action: Callable[[], T]) -> T:
+        """For a slow call that cannot be interrupted. If the rank is stopped, it goes on unattended."""
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(action())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # Not an executor's thread, for which the process would wait when it exits.
+        threading.Thread(target=run, name=self.claim.rank.job_id, daemon=True).start()
+        while not wait([outcome], _FIRST_PAUSE_SECONDS).done:
+            self.check()
+        return outcome.result()
 
     def persist(self, action: Callable[[], T], *, grace_seconds: float = math.inf) -> T:
         """Repeat `action` while Postgres or the blob store is away and the rank is still ours.

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
     settings = context.backend.settings
     match runtime:
         case CaffeRuntime():
-            prefix = caffe.prefix(settings)
+            prefix = context.control.wait_for(partial(caffe.prefix, settings))
             return Provided(prefix / "bin", [prefix])
         case PythonRuntime():
             prefix, interpreter_paths = user_environments.provide(context, runtime)
@@ -38,7 +39,7 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
             is_plain = prefix == python.plain_environment(settings)
             return Provided(prefix / "bin", [prefix, *interpreter_paths], variables, [downloads], is_plain)
         case PinnedRuntime(name):
-            prefix = pinned.prefix(settings, name)
+            prefix = context.control.wait_for(partial(pinned.prefix, settings, name))
             return Provided(prefix / "bin", [prefix, *pinned.interpreter_paths(settings, name)])
         case ServiceRuntime():
             importable = [path for path in map(Path, sys.path) if path.is_absolute() and path.exists()]

@@ -20,16 +20,15 @@ from trainshed_worker import (
     reporting,
     staging,
     transfer,
-    verdicts,
 )
 from trainshed_worker.context import RankContext
 from trainshed_worker.control import Control, Repeater, Stopped
 from trainshed_worker.gangs import Seat
 from trainshed_worker.host import Host
 from trainshed_worker.job_files import JobFile
-from trainshed_worker.masking import Mask, MaskedStream
+from trainshed_worker.masking import Mask
 from trainshed_worker.staging.staged import Staged
-from trainshed_worker.supervision import StopPolicy, supervise
+from trainshed_worker.steps import Steps
 from trainshed_worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -72,9 +71,9 @@ class _Run:
         self._control, self._reporter = context.control, context.reporter
         self._checkpoints = checkpoints.Checkpoints(context)
         self._grace_seconds = context.backend.settings.stop_grace_seconds
-        self._checkpoint_is_whole = False
         self._runtime: provision.Provided | None = None
         self._mask = Mask(context.assignment.secrets.values())
+        self._steps = Steps(context, self._mask, self._checkpoints)
         self._leads = context.control.claim.rank.rank == 0
         """Only rank 0's metrics, checkpoint, result and model are kept."""
 
@@ -104,8 +103,12 @@ class _Run:
         self._ending.log_complete = self._reporter.is_log_complete
         self._ending.warnings += self._reporter.warnings
 
+    @property
+    def _is_disk_full(self) -> bool:
+        return self._ending.reason is not None and self._ending.reason.code == disks.FULL
+
     def _make_room_if_full(self) -> None:
-        if self._ending.reason and self._ending.reason.code == disks.FULL:
+        if self._is_disk_full:
             self._ending.warnings += disks.make_room(self._context.backend, self._context.workspace)
 
     def _warn_the_gang(self) -> None:
@@ -116,39 +119,18 @@ class _Run:
         control.persist(lambda: attempts.report_trouble(context.backend, control.claim, control.troubled_for))
 
     def _run(self, staged: Staged) -> None:
-        context, reporter, plan = self._context, self._reporter, staged.plan
+        context, plan = self._context, staged.plan
         self._runtime = provision.provide(context, plan.runtime)
         commands = staging.commands(context, staged, self._runtime)
-        reporter.metrics.reader = plan.reader
         self._checkpoints.select = plan.select_checkpoint if self._leads else lambda names: ()
-        masked = {stream: MaskedStream(self._mask, tee.write) for stream, tee in reporter.tees.items()}
-        sinks = {stream: each.write for stream, each in masked.items()}
-
-        def stop_wanted() -> bool:
-            self._control.require_ours()
-            return self._control.stop_reason is not None or plan.reader.failure is not None
-
-        policy = StopPolicy(stop_wanted, plan.stop_signal, self._grace_seconds)
         context.seat.wait_for_the_others()
         with Repeater(self._control, self._checkpoints.save_while_running, checkpoints.LOOK_EVERY_SECONDS):
-            for step, command in zip(plan.steps, commands, strict=True):
-                self._control.check()
-                reporter.begin_step(step.phase)
-                self._checkpoint_is_whole = False
-                ended = supervise(context.sandbox, command, sinks, policy)
-                for stream, tee in reporter.tees.items():
-                    masked[stream].flush()
-                    tee.end_line()
-                self._ending.exit_code, excerpt = ended.code, reporter.excerpt()
-                if failure := verdicts.of_resources(command, ended, excerpt):
-                    raise failure
-                self._checkpoint_is_whole = not ended.killed
-                if plan.reader.failure is not None:
-                    raise plan.reader.failure
-                if ended.stopped:
-                    self._control.check()
-                if failure := verdicts.of_status(command, ended, excerpt):
-                    raise failure
+            with _blamed_on(self._ending):
+                self._steps.run(plan, commands)
+            self._ending.exit_code = self._steps.exit_code
+            # Now, since leaving this block waits for any checkpoint that is being uploaded.
+            if not self._is_disk_full:
+                self._warn_the_gang()
 
     def _collect(self, staged: Staged) -> None:
         ending, workspace = self._ending, self._context.workspace
@@ -161,7 +143,7 @@ class _Run:
             ending.warnings += outputs.warnings
             self._upload(Folder.OUTPUT, outputs.files)
         with _blamed_on(ending):
-            if self._checkpoint_is_whole and (checkpoint := self._checkpoints.current()):
+            if self._steps.left_a_whole_checkpoint and (checkpoint := self._checkpoints.current()):
                 self._upload(Folder.CHECKPOINT, checkpoint)
                 self._reporter.checkpoint_warning = None
         if self._leads and ending.outcome is Outcome.SUCCEEDED:

@@ -7,6 +7,7 @@ import hashlib
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from trainshed.domain.errors import JobFailure
@@ -51,7 +52,9 @@ def provide(context: RankContext, runtime: PythonRuntime) -> tuple[Path, list[Pa
     settings, code = context.backend.settings, context.workspace.paths().code
     listing = _read_listing(code / _REQUIREMENTS_FILE)
     names_files = first_local_requirement((listing or b"").decode("utf-8-sig", "replace"))
-    interpreter = python.other_interpreter(settings, runtime.version)
+    interpreter = None
+    if runtime.version is not None:
+        interpreter = context.control.wait_for(partial(python.other_interpreter, settings, runtime.version))
     order = _Order(interpreter, runtime.requirements, listing, code if names_files else None)
     if not (order.interpreter or order.lines or order.listing):
         return python.plain_environment(settings), order.interpreter_paths

@@ -8,6 +8,7 @@ from functools import reduce
 from trainshed.domain.resources import Ability, Allowance, Resources, amount
 from trainshed.domain.states import Reason
 
+EARMARKED = "gathering_capacity"
 _LACKING = {
     Ability.USER_CODE: "a worker with a sandbox, because it runs a user's own code "
     "(an operator can also set TRAINSHED_ALLOW_UNSANDBOXED)",
@@ -28,6 +29,13 @@ class Job:
     priority: int = 0
     seq: int = 0
     """Lower is older."""
+    has_earmark: bool = False
+    """Room has been kept free for it, so it is no longer overtaken for the sake of fair share."""
+
+    @property
+    def queue(self) -> tuple[str, int]:
+        """A user's imports and datasets have a queue and a share of their own."""
+        return self.user_id, self.per_rank.service_slots
 
     @property
     def shape(self) -> tuple[object, ...]:
@@ -81,6 +89,11 @@ def place(
         else:
             message = f"Needs {_describe(job)}; the workers are busy."
             decisions.waiting[job.id] = Reason("waiting_for_capacity", message)
+            if job.has_earmark:
+                cluster.earmarked.append(job)
+    for job in cluster.earmarked:
+        message = f"Needs {_describe(job)}; room is being kept for it as other jobs end."
+        decisions.waiting[job.id] = Reason(EARMARKED, message)
     return decisions
 
 
@@ -94,14 +107,14 @@ def _in_fair_order(waiting: Sequence[Job], running: Sequence[Job], offers: Seque
     held: defaultdict[tuple[str, int], Resources] = defaultdict(Resources)
     awaited: defaultdict[tuple[str, int, int], Resources] = defaultdict(Resources)
     for job in sorted([*running, *waiting], key=lambda job: job.seq):
-        account = (job.user_id, job.per_rank.service_slots)
+        account = job.queue
         if job.id in waiting_ids:
             queue = (*account, job.priority)
             shares[job.id] = held[account].plus(awaited[queue]).dominant_share(total)
             awaited[queue] = awaited[queue].plus(job.total)
         else:
             held[account] = held[account].plus(job.total)
-    return sorted(waiting, key=lambda job: (-job.priority, shares[job.id], job.seq))
+    return sorted(waiting, key=lambda job: (-job.priority, not job.has_earmark, shares[job.id], job.seq))
 
 
 class _Ledger:
@@ -139,6 +152,7 @@ class _Cluster:
         self._obstacles: dict[object, Reason | None] = {}
         self._shapes_without_room: set[object] = set()
         self._still_to_earmark: list[Job] = []
+        self.earmarked: list[Job] = []
 
     def why_never(self, job: Job) -> Reason | None:
         if job.shape not in self._obstacles:
@@ -173,7 +187,10 @@ class _Cluster:
     def _earmark(self) -> None:
         """No more than a worker has, so that a long queue for its GPUs leaves its spare CPUs in use."""
         for job in self._still_to_earmark:
-            for worker in self._choose(job, self._unpromised) or ():
+            workers = self._choose(job, self._unpromised) or []
+            if workers:
+                self.earmarked.append(job)
+            for worker in workers:
                 self._free[worker] = self._free[worker].minus(job.per_rank)
                 self._unpromised[worker] = self._unpromised[worker].minus(job.per_rank)
         self._still_to_earmark.clear()

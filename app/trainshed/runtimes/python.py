@@ -10,6 +10,7 @@ from pathlib import Path
 
 import uv
 
+from trainshed.domain.errors import JobFailure
 from trainshed.runtimes import conda
 from trainshed.runtimes.cache import ensure_built
 from trainshed.settings import Settings
@@ -28,13 +29,17 @@ def interpreter_paths() -> list[Path]:
     ]
 
 
-def other_interpreter(settings: Settings, version: str | None) -> Path | None:
+def other_interpreter(settings: Settings, version: str) -> Path | None:
     """The system's Python of this version, or else conda-forge's. None if the service's own will do."""
-    if version is None or f"{platform.python_version()}.".startswith(f"{version}."):
+    if f"{platform.python_version()}.".startswith(f"{version}."):
         return None
     if found := shutil.which(f"python{version}", path="/usr/local/bin:/usr/bin"):
         return Path(found).resolve()
-    return conda.prefix(settings, "python", f"{version}.*") / "bin" / "python"
+    try:
+        return conda.prefix(settings, "python", f"{version}.*") / "bin" / "python"
+    except conda.NotPackaged:
+        cause = f"There is no Python {version} for {conda.this_platform()}. Choose another `python`."
+        raise JobFailure("requirements_failed", cause) from None
 
 
 def plain_environment(settings: Settings) -> Path:

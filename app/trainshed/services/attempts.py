@@ -123,6 +123,21 @@ def end_ranks(
             _end(backend, tx, job, ranks, outcome, reason)
 
 
+def stop_peers_of(tx: Transaction, worker_id: str) -> None:
+    """When a worker drains, its ranks' peers elsewhere get the same chance to checkpoint."""
+    its_gangs = (
+        select(RankRow.job_id).join(JobRow).where(IS_LIVE, RankRow.worker_id == worker_id, JobRow.nodes > 1)
+    )
+    for job_id in tx.scalars(its_gangs.distinct().order_by(RankRow.job_id)).all():
+        leases.lock_job(tx, job_id)
+        ranks = _live_ranks(tx, job_id)
+        if worker_id in {rank.worker_id for rank in ranks}:
+            for rank in ranks:
+                if rank.worker_id != worker_id and not rank.stop_requested:
+                    rank.stop_requested = True
+                    tx.outbox.append(CheckIn(rank.worker_id))
+
+
 def ask_to_stop(backend: Backend, tx: Transaction, job: JobRow, intent: Intent) -> None:
     """Store where a running job is to go, and tell its workers to stop."""
     transitions.edit(tx, job, requested_state=intent.state, requested_reason=asdict(intent.reason))

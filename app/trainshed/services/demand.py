@@ -32,11 +32,11 @@ _MISSED_HEARTBEATS = 3
 
 _DEMAND = [
     getattr(JobRow, name)
-    for name in ("id", "nodes", "needs", "user_id", "priority", "seq", *Resources._fields)
+    for name in ("id", "nodes", "needs", "user_id", "priority", "seq", "reason_code", *Resources._fields)
 ]
 _slots = func.generate_series(0, 1).table_valued("slots").render_derived("classes")
 _line = (
-    select(*_DEMAND, JobRow.reason_code, JobRow.reason_message)
+    select(*_DEMAND, JobRow.reason_message)
     .where(IS_PLACEABLE, JobRow.user_id == UserRow.id, JobRow.service_slots == _slots.c.slots)
     .order_by(JobRow.priority.desc(), JobRow.seq)
     .limit(WINDOW)
@@ -66,7 +66,16 @@ def first_in_line(tx: Transaction) -> Sequence[Row[*tuple[object, ...]]]:
 
 def as_job(row: JobRow | Row[*tuple[object, ...]]) -> Job:
     needs = _abilities(*row.needs)
-    return Job(row.id, Resources.of(row), row.nodes, needs, row.user_id, row.priority, row.seq)
+    return Job(
+        row.id,
+        Resources.of(row),
+        row.nodes,
+        needs,
+        row.user_id,
+        row.priority,
+        row.seq,
+        row.reason_code == placement.EARMARKED,
+    )
 
 
 @cache

@@ -46,5 +46,6 @@ def _again(tx: Transaction, caller: Caller, id: str, changes: RetryRequest) -> t
     fields = old.model_dump(
         include={*JobOptions.model_fields, "visibility", "solver" if old.solver else "solver_id"}
     )
-    fields |= changes.model_dump(exclude_unset=True) | {"params": old.params | changes.params}
+    for name, change in changes.model_dump(exclude_unset=True).items():
+        fields[name] = fields[name] | change if isinstance(change, dict) else change
     return Caller.of(tx.get_one(UserRow, row.user_id)), JobRequest.model_validate(fields)

@@ -22,6 +22,7 @@ from sqlalchemy.orm import aliased
 
 from trainshed.domain.errors import Unavailable
 from trainshed.domain.ids import RankId
+from trainshed.domain.placement import Job
 from trainshed.domain.resources import Resources
 from trainshed.domain.states import Hold, JobKind, JobState, RankState, Reason
 from trainshed.services import artifacts, demand, transitions, uses
@@ -40,6 +41,8 @@ from trainshed.store.tables import (
 
 log = logging.getLogger(__name__)
 
+_MOST_PASSES = 10
+"""A request or a heartbeat may be waiting. The reconciler goes on from there."""
 # A request places in passing, and must not wait for a frozen process to lose the lock.
 _LOCK_OR_GIVE_UP = text(
     f"SELECT set_config('lock_timeout', '1s', true), pg_advisory_xact_lock({Lock.PLACEMENT:d})"
@@ -57,8 +60,9 @@ _EXPLAIN = update(JobRow).where(_IS_STILL_IN_LINE)
 def place_waiting_jobs(backend: Backend) -> None:
     """Never fails for an outage: the caller's own work is committed, and the reconciler places again."""
     try:
-        while _place_once(backend):
-            pass
+        for _ in range(_MOST_PASSES):
+            if not _place_once(backend):
+                return
     except Unavailable as error:
         log.warning("Placement is put off: %s", error)
 
@@ -70,22 +74,23 @@ def _place_once(backend: Backend) -> bool:
         line = {row.id: row for row in demand.first_in_line(tx)}
         if not line:
             return False
-        decisions = demand.decide(backend, tx, [demand.as_job(row) for row in line.values()])
+        jobs = {id: demand.as_job(row) for id, row in line.items()}
+        decisions = demand.decide(backend, tx, list(jobs.values()))
         for id, workers in decisions.placed.items():
             with suppress(transitions.LostRace):  # cancelled or edited just now
-                if job := tx.scalar(_TAKE_FROM_LINE, {"job_id": id}):
-                    _reserve(backend, tx, job, workers)
+                if row := tx.scalar(_TAKE_FROM_LINE, {"job_id": id}):
+                    _reserve(backend, tx, row, workers)
         news = [
-            {"job_id": id, "hold": hold, **reason_columns(reason)}
-            for hold, reasons in ((None, decisions.waiting), (Hold.WORKERS, decisions.unplaceable))
-            for id, reason in reasons.items()
-            if hold or reason != Reason(line[id].reason_code, line[id].reason_message)
+            {"job_id": id, **reason_columns(reason)}
+            for id, reason in decisions.waiting.items()
+            if reason != Reason(line[id].reason_code, line[id].reason_message)
         ]
         if news:
             tx.connection().execute(_EXPLAIN, news)
-    moved = Counter(
-        (row.user_id, row.service_slots) for id, row in line.items() if id not in decisions.waiting
-    )
+        impossible = [(jobs[id], reason) for id, reason in decisions.unplaceable.items()]
+        for job, reason in {(job.user_id, job.shape): (job, reason) for job, reason in impossible}.values():
+            _hold_all_like(tx, job, reason)
+    moved = Counter(job.queue for job in jobs.values() if job.id not in decisions.waiting)
     return max(moved.values(), default=0) >= demand.WINDOW / 2
 
 
@@ -107,6 +112,14 @@ def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[s
     ranks = [{**shared, "rank": number, "worker_id": worker} for number, worker in enumerate(workers)]
     tx.connection().execute(_RESERVE, ranks)
     tx.outbox += (Run(worker, RankId(job.id, job.attempt, number)) for number, worker in enumerate(workers))
+
+
+def _hold_all_like(tx: Transaction, job: Job, reason: Reason) -> None:
+    """Also those further down the queue, which would otherwise take a pass for each window."""
+    alike = update(JobRow).filter_by(user_id=job.user_id, nodes=job.nodes, **job.per_rank._asdict())
+    needs = sorted(job.needs)
+    alike = alike.where(JobRow.needs.contains(needs), JobRow.needs.contained_by(needs))
+    tx.connection().execute(alike.where(IS_PLACEABLE).values(hold=Hold.WORKERS, **reason_columns(reason)))
 
 
 def reconsider_unplaceable_jobs(tx: Transaction) -> None:

@@ -74,9 +74,11 @@ def dry_run(backend: Backend, caller: Caller, request: JobRequest) -> DryRun:
             return DryRun(reason=transitions.waiting_for_input(pending))
         row = _row(backend, caller, request, resolved)
         row.seq = sys.maxsize
-        line = [*map(demand.as_job, demand.first_in_line(tx)), demand.as_job(row)]
-        decisions = demand.decide(backend, tx, line)
-    return DryRun(reason=(decisions.waiting | decisions.unplaceable).get(row.id))
+        job, line = demand.as_job(row), [*map(demand.as_job, demand.first_in_line(tx))]
+        decisions = demand.decide(backend, tx, [*line, job])
+    ahead = [each for each in line if each.queue == job.queue and each.priority >= job.priority]
+    unseen = transitions.WAITING_FOR_TURN if len(ahead) == demand.WINDOW else None
+    return DryRun(reason=(decisions.waiting | decisions.unplaceable).get(job.id, unseen))
 
 
 def check(backend: Backend, caller: Caller, request: JobRequest) -> None:

@@ -66,6 +66,7 @@ def drain(backend: Backend, id: str) -> None:
         _set_state(tx, id, WorkerState.DRAINING)
         unclaimed = (RankRow.worker_id == id) & (RankRow.state == RankState.RESERVED)
         attempts.end_ranks(backend, tx, unclaimed, Outcome.INTERRUPTED, attempts.WORKER_STOPPED)
+        attempts.stop_peers_of(tx, id)
     scheduling.place_waiting_jobs(backend)
 
 

@@ -1,0 +1,69 @@
+"""Runs a plan's programs in turn, and judges how each ended."""
+
+from collections.abc import Sequence
+
+from trainshed.trainers.protocol import Plan
+from trainshed_worker import disks, verdicts
+from trainshed_worker.checkpoints import Checkpoints
+from trainshed_worker.command import Command
+from trainshed_worker.context import RankContext
+from trainshed_worker.masking import Mask, MaskedStream
+from trainshed_worker.supervision import Exit, StopPolicy, supervise
+
+_SIGNALLED_ABOVE = 128
+
+
+class Steps:
+    def __init__(self, context: RankContext, mask: Mask, checkpoints: Checkpoints) -> None:
+        self._context, self._checkpoints = context, checkpoints
+        self._streams = {
+            stream: MaskedStream(mask, tee.write) for stream, tee in context.reporter.tees.items()
+        }
+        self._was_writing_when_stopped: bool | None = None
+        self.exit_code: int | None = None
+        self.left_a_whole_checkpoint = False
+
+    def run(self, plan: Plan, commands: Sequence[Command]) -> None:
+        """Raises unless every step succeeds."""
+        control, reporter = self._context.control, self._context.reporter
+        reporter.metrics.reader = plan.reader
+        for step, command in zip(plan.steps, commands, strict=True):
+            control.check()
+            reporter.begin_step(step.phase)
+            self.left_a_whole_checkpoint = False
+            ended = self._supervise(plan, command)
+            self.exit_code, excerpt = ended.code, reporter.excerpt()
+            if failure := verdicts.of_resources(command, ended, excerpt):
+                raise failure
+            self.left_a_whole_checkpoint = self._is_whole(ended)
+            if plan.reader.failure is not None:
+                raise plan.reader.failure
+            if ended.stopped:
+                control.check()
+            if failure := verdicts.of_status(command, ended, excerpt):
+                raise failure
+
+    def _supervise(self, plan: Plan, command: Command) -> Exit:
+        context = self._context
+
+        def stop_wanted() -> bool:
+            context.control.require_ours()
+            wanted = context.control.stop_reason is not None or plan.reader.failure is not None
+            if wanted and self._was_writing_when_stopped is None:
+                self._was_writing_when_stopped = self._checkpoints.is_being_written()
+            return wanted
+
+        policy = StopPolicy(stop_wanted, plan.stop_signal, context.backend.settings.stop_grace_seconds)
+        ended = supervise(
+            context.sandbox, command, {name: each.write for name, each in self._streams.items()}, policy
+        )
+        for name, stream in self._streams.items():
+            stream.flush()
+            context.reporter.tees[name].end_line()
+        return ended
+
+    def _is_whole(self, ended: Exit) -> bool:
+        """A signal cuts a write short. But often ours ends only a wrapper shell, and the trainer saves."""
+        if ended.killed or disks.is_full(self._context.workspace.job):
+            return False
+        return ended.code <= _SIGNALLED_ABOVE or self._was_writing_when_stopped is False
