@@ -176,16 +176,6 @@ def test_a_path_that_is_gone_or_now_leads_outside_fails_the_job(site, user, fold
     assert failure_of(user, dataset)["code"] == "outside_data_roots"
 
 
-def test_without_a_sandbox_links_are_checked_before_every_job(start_service, site, folder):
-    user = start_service(sandbox=False, data_roots=site.nfs.as_uri()).admin
-    dataset = dataset_of(user, train=folder.as_uri())
-    assert seen_by_a_job(user, dataset) == {"train": hashes({"deep/a.txt": b"a"})}
-    (folder / "added").symlink_to(folder.parent)
-    reason = failure_of(user, dataset)
-    assert reason["code"] == "unsafe_path"
-    assert "/added'" in reason["message"]
-
-
 def test_a_url_with_nothing_behind_it_fails_the_dataset(site, user, prefix):
     for url, code in {
         prefix.url: "empty_split",

@@ -6,6 +6,7 @@ from tests.support.leaks import places_that_hold
 from tests.support.user import shell
 from tests.support.waiting import until
 from tests.support.web import answer
+from trainshed.settings import Settings
 
 LINES = b"one\ntwo\nthree\n"
 DIGEST = hashlib.sha256(LINES).hexdigest()
@@ -91,10 +92,10 @@ def test_a_trainer_s_checks_are_put_off_while_the_text_that_they_read_is_pending
     assert user.wait(job)["reason"]["code"] == "input_failed"
 
 
-def test_an_import_has_the_network_that_jobs_are_denied_and_the_limit_of_an_upload(start_service, web):
-    admin = start_service(job_network=False, max_upload_bytes=len(LINES) - 1).admin
-    datafile = admin.create("datafiles/imports", url=web.serve("/a", answer(LINES)))
-    assert read(admin, datafile, wait=300)["reason"]["code"] == "too_large"
+def test_an_import_has_the_limit_of_an_upload(user, web):
+    too_long = answer(Content_Length=Settings().max_upload_bytes + 1)
+    datafile = user.create("datafiles/imports", url=web.serve("/a", too_long))
+    assert read(user, datafile, wait=300)["reason"]["code"] == "too_large"
 
 
 def test_a_url_that_will_not_do_is_refused_without_being_repeated(user):

@@ -17,6 +17,7 @@ from tests.support import builds
 from tests.support.processes import marked
 from tests.support.service import Service
 from tests.support.user import command, shell
+from tests.support.web import answer
 from trainshed.runtimes import programs
 from trainshed.settings import Settings, load
 
@@ -79,8 +80,8 @@ def sandboxed(service, services):
 
 
 @pytest.fixture(scope="module")
-def unsandboxed(services):
-    return services(sandbox=False)
+def unsandboxed(services, tmp_path_factory):
+    return services(sandbox=False, data_roots=tmp_path_factory.getbasetemp().as_uri())
 
 
 @pytest.fixture(scope="module")
@@ -166,6 +167,21 @@ def test_a_job_without_the_network_still_has_a_loopback_of_its_own(sandboxed):
         "from socket import *; own = create_server(('127.0.0.1', 0)); create_connection(own.getsockname())"
     )
     sandboxed.admin.succeed(command("python", "-c", script))
+
+
+def test_an_import_has_the_network_that_jobs_are_denied(sandboxed, web):
+    datafile = sandboxed.admin.create("datafiles/imports", url=web.serve("/a", answer(b"a")))
+    assert sandboxed.admin.get(f"/v1/datafiles/{datafile['id']}", wait=300)["state"] == "ready"
+
+
+def test_without_a_sandbox_the_links_of_a_mounted_path_are_checked_before_every_job(unsandboxed, tmp_path):
+    admin, read = unsandboxed.admin, shell('cat "$SM_CHANNEL_TRAIN/a"')
+    (tmp_path / "a").write_text("data")
+    dataset_id = admin.create("datasets", format="files", splits={"train": {"url": tmp_path.as_uri()}})["id"]
+    assert admin.log(admin.succeed(read, dataset_id=dataset_id)) == b"data"
+    (tmp_path / "added").symlink_to(tmp_path.parent)
+    reason = admin.run(read, dataset_id=dataset_id)["reason"]
+    assert (reason["code"], "/added'" in reason["message"]) == ("unsafe_path", True)
 
 
 def test_a_worker_that_cannot_take_the_network_away_refuses_to_start(unsandboxed):

@@ -3,21 +3,17 @@
 from sqlalchemy import update
 
 from trainshed.domain.states import JobState
+from trainshed.schemas.announcements import EndedJob
 from trainshed.services import artifacts, webhooks
 from trainshed.services.artifacts import Folder
 from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, JobRow, TrainingJobRow
 from trainshed.store.tables.datafiles import ImportRow
 
-_ANNOUNCED = (
-    *("id", "name", "tags", "user_id", "sweep_id", "state", "reason", "attempt", "exit_code", "metrics"),
-    *("created_at", "started_at", "finished_at"),
-)
-
 
 def follow_up(tx: Transaction, job: JobRow) -> None:
     if isinstance(job, TrainingJobRow):
-        data = {name: getattr(job, name) for name in _ANNOUNCED}
+        data = {name: getattr(job, name) for name in EndedJob.model_fields}
         webhooks.announce(tx, job.id, f"training_job.{job.state}", data)
     elif isinstance(job, ImportRow):
         job.sealed = None

@@ -105,7 +105,13 @@ def check(backend: Backend, caller: Caller, request: JobRequest) -> None:
 
 
 def enqueue(
-    backend: Backend, tx: Transaction, caller: Caller, request: JobRequest, *, sweep_id: str | None = None
+    backend: Backend,
+    tx: Transaction,
+    caller: Caller,
+    request: JobRequest,
+    *,
+    sweep_id: str | None = None,
+    has_place: bool = False,
 ) -> TrainingJobRow:
     """Store a request that has been checked. After the commit, place the waiting jobs."""
     resolved = _resolve(tx, caller, request)
@@ -114,7 +120,7 @@ def enqueue(
         solver = solvers.add(backend, tx, caller, solver, Visibility.PRIVATE)
     row = _row(backend, caller, request, resolved)
     row.solver_id, row.sweep_id = solver.id, sweep_id
-    transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, resolved.used))
+    transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, resolved.used), has_place=has_place)
     uses.record(tx, row, [solver, *resolved.used])
     webhooks.register(backend, tx, row, request.webhook)
     return row

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.jobs import HistoryEntry, JobPatch, JobQuery, JobResources, RankRecord, TrainingJob
-from trainshed.schemas.solvers import InlineSolver
+from trainshed.schemas.solvers import JobSolver
 from trainshed.services import access, job_search, jobs, pages, transitions, uses, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
@@ -67,10 +67,10 @@ def history(backend: Backend, caller: Caller, id: str, query: PageQuery) -> Page
 
 
 def documents(tx: Transaction, rows: Sequence[TrainingJobRow]) -> list[TrainingJob]:
-    inline: dict[str | None, InlineSolver] = {}
+    inline: dict[str | None, JobSolver] = {}
     if solver_ids := {row.solver_id for row in rows if row.owns_solver}:
         for solver in tx.connection().execute(_SOLVERS, {"ids": list(solver_ids)}):
-            inline[solver.id] = InlineSolver.model_validate(solver, from_attributes=True)
+            inline[solver.id] = JobSolver.model_validate(solver)
     labels: dict[str | None, list[str]] = {}
     if dataset_ids := {row.dataset_id for row in rows if row.dataset_id}:
         ready = JobRow.id.in_(dataset_ids) & (JobRow.state == JobState.SUCCEEDED)

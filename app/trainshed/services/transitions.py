@@ -44,10 +44,13 @@ def once_admitted(waiting_for: str | None) -> tuple[Hold | None, Reason]:
     return (Hold.INPUTS, waiting_for_input(waiting_for)) if waiting_for else (None, WAITING_FOR_TURN)
 
 
-def enqueue(tx: Transaction, job: JobRow, *, waiting_for: str | None = None) -> None:
-    """Add a new job. `waiting_for` is the id of an input that is not ready yet."""
+def enqueue(tx: Transaction, job: JobRow, *, waiting_for: str | None = None, has_place: bool = False) -> None:
+    """Add a new job. `waiting_for` is the id of an input that is not ready yet.
+
+    `has_place` is for a trial that its sweep lets in at once.
+    """
     job.state, job.version = JobState.QUEUED, 1
-    job.hold, job.reason = place_in_line(job, waiting_for)
+    job.hold, job.reason = once_admitted(waiting_for) if has_place else place_in_line(job, waiting_for)
     tx.add(job)
     tx.flush()
     _record(tx, job, None)
