@@ -24,7 +24,7 @@ USUAL = [
     "fleet",
     "branin",
 ]
-SLOW = ["preparation", "lda"]
+SLOW = ["charting", "preparation", "lda"]
 
 
 def parse_arguments():

@@ -33,7 +33,7 @@ class Fleet:
 
     def grow_to(self, size):
         """The workers join first and the jobs come together, so that this takes few passes of placement."""
-        self._rig.sql("UPDATE jobs SET hold = 'backoff', not_before = 'infinity' WHERE state = 'queued'")
+        self._rig.sql("UPDATE jobs SET hold = 'backoff' WHERE state = 'queued'")  # with no end
         for _ in range(size - len(self.claims)):
             self.claims[self._rig.join(cpus=JOBS_A_WORKER)] = []
         [(unfinished,)] = self._rig.sql("SELECT count(*) FROM jobs WHERE finished_at IS NULL")

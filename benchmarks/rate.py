@@ -14,6 +14,7 @@ from benchmarks.peers import celery, ray
 from benchmarks.service import JOBS, up
 from benchmarks.table import Row
 from tests.support.user import command, shell
+from tests.support.waiting import until
 
 
 def jobs_a_second(user, count):
@@ -25,8 +26,8 @@ def jobs_a_second(user, count):
         jobs = [client.document(JOBS, {"solver": command("true")}) for _ in range(count)]
         submitting = time.perf_counter() - began
     user.cancel(blocker)
-    for job in jobs[: -CPUS - 1 : -1]:
-        user.wait(job)
+    user.wait(jobs[-1])
+    until(lambda: not user.get(JOBS, state=["queued", "running"])["items"])
     ended = user.get(JOBS, state="succeeded", limit=count)["items"]
     assert len(ended) == count, f"only {len(ended)} jobs succeeded"
     released, *ends = (datetime.fromisoformat(job["finished_at"]) for job in (user.job(blocker), *ended))

@@ -10,10 +10,15 @@ from trainshed.store.broker import celery_app
 
 LIFETIME_SECONDS = 300
 
+
+def run(argv):
+    subprocess.run(argv, check=True)
+
+
 if __name__ == "__main__":
     signal.alarm(LIFETIME_SECONDS)
     app = celery_app(sys.argv[1])
-    app.task(name="run")(lambda argv: subprocess.check_call(argv))
+    app.task(name="run")(run)
     app.set_default()
     quiet = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
     WorkController(app=app, pool_cls="threads", concurrency=int(sys.argv[2]), **quiet).start()
