@@ -72,7 +72,7 @@ def _order(rows: Jobs, field: str, owner: str | None) -> _Order:
     if field.startswith("metrics.") and (name := field.removeprefix("metrics.")):
         last = LastValueRow
         is_its = (last.job_id == TrainingJobRow.id) & (last.name == name) & last.value.is_not(None)
-        having = rows.join(last, is_its)
+        having = rows.join(last, is_its).where(last.user_id == owner if owner else true())
         return _Order(having, last.value, last.job_seq, FiniteFloat, ~exists().where(is_its))
     if field not in _FIELDS:
         raise InvalidInput(

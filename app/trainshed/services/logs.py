@@ -35,9 +35,10 @@ _NO_GAP = range(0)
 # joins, look each log up by index whatever Postgres expects.
 _EXTENTS = text("""
     SELECT
-        (SELECT max(stop) FROM log_chunks AS chunk
+        (SELECT stop FROM log_chunks AS chunk
          WHERE (chunk.job_id, chunk.attempt, chunk.rank, chunk.stream)
-             = (log.job_id, log.attempt, log.rank, log.stream)) AS size,
+             = (log.job_id, log.attempt, log.rank, log.stream)
+         ORDER BY stop DESC LIMIT 1) AS size,
         (SELECT state FROM jobs WHERE id = log.job_id) AS job_state,
         ranks.state, ranks.log_complete
     FROM ROWS FROM (

@@ -19,4 +19,4 @@ class LastValueRow(PartOfJob, Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[float | None]
     job_seq: Mapped[int] = mapped_column(BigInteger)
-    user_id: Mapped[str | None]
+    user_id: Mapped[str]
