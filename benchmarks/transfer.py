@@ -7,12 +7,15 @@ with 1 MB. An eighth of the file is noise, so that even its archive is four time
 
 import os
 import re
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.client import Client
 from benchmarks.service import JOBS, up
 from benchmarks.table import Row
 from tests.support.user import shell
+from trainshed.settings import Settings, load
 
 MB = 10**6
 COPY = 'cp "$TRAINSHED_DATA_DIR/train/weights.bin" "$TRAINSHED_MODEL_DIR"'
@@ -37,9 +40,19 @@ def peak_mb(process):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024 / MB
 
 
+@contextmanager
+def throwaway_cache():
+    """Or the staged copy would stay in the user's. The programs that were fetched are shared."""
+    runtimes = load(Settings).cache_dir / "runtimes"
+    runtimes.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="trainshed-bench-") as cache:
+        Path(cache, "runtimes").symlink_to(runtimes)
+        yield cache
+
+
 def measure(options):
     megabytes = options.size(5000, 200)
-    with up() as service:
+    with throwaway_cache() as cache, up(cache_dir=cache) as service:
         processes = {"API": service.process("api"), "worker": service.process("worker")}
         round_trip(service.user, 1)
         before = {name: process.memory_info().rss / MB for name, process in processes.items()}

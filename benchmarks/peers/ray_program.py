@@ -5,6 +5,7 @@ Ray is imported late, so that this process shares no memory with an idle head no
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -38,7 +39,8 @@ def start_delays(count):
         sent = time.time()
         job = client.submit_job(entrypoint="date +%s.%N", entrypoint_num_cpus=1)
         finished(client, job)
-        delays.append(float(client.get_job_logs(job).split()[-1]) - sent)
+        [printed] = re.findall(r"^\d{10}\.\d{9}$", client.get_job_logs(job), re.MULTILINE)
+        delays.append(float(printed) - sent)
     return delays
 
 

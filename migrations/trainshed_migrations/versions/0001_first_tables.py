@@ -350,7 +350,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Double(), nullable=True),
         sa.Column("job_seq", sa.BigInteger(), nullable=False),
-        sa.Column("user_id", sa.Text(), nullable=True),
+        sa.Column("user_id", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="last_values_job_id_fkey", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job_id", "name", name="last_values_pkey"),
     )
