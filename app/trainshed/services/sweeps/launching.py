@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trainshed.domain.spaces import Point, digest
 from trainshed.schemas.jobs import JobOptions, JobRequest
 from trainshed.schemas.sweeps import NewPoint
-from trainshed.services import scheduling, submission, uses
+from trainshed.services import submission, uses
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.broker import Changed
@@ -35,9 +35,7 @@ def launch(
     caller, options, trials = owner(tx, sweep), JobOptions.model_validate(sweep.job), []
     for number, point in enumerate(points, first):
         request = job_request(sweep.solver_id, options, point.params, sweep.visibility)
-        job = submission.enqueue(backend, tx, caller, request, sweep_id=sweep.id)
-        if have_places:
-            scheduling.admit(tx, job)
+        job = submission.enqueue(backend, tx, caller, request, sweep_id=sweep.id, has_place=have_places)
         uses.record(tx, sweep, [job])
         trials.append(
             TrialRow(
