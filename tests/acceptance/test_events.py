@@ -1,5 +1,5 @@
 import json
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import httpx
@@ -70,6 +70,15 @@ def test_no_output_breaks_the_stream_and_a_bad_request_is_refused_before_it(user
         refusal = user.expect(422, "GET", path_of(job), headers={"Last-Event-ID": unknown}).json()
         assert refusal["errors"][0]["field"] == "Last-Event-ID"
     user.expect(404, "GET", path_of(job), params={"rank": 1})
+
+
+def test_more_followers_can_wait_than_there_are_threads_or_connections(user):
+    job = user.submit(shell("true"), resources={"cpus": 4000})
+    with ExitStack() as stack:
+        followers = [stack.enter_context(following(user, job)) for _ in range(50)]
+        assert {next(events).data["state"] for events in followers} == {"queued"}
+        user.cancel(job)
+        assert {event.data["state"] for events in followers for event in events} == {"cancelled"}
 
 
 def test_a_stream_breaks_once_its_token_is_deleted(user):

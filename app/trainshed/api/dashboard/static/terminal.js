@@ -58,9 +58,6 @@ export class Terminal {
       else if (control) this.#control(control);
       else if (command) this.#command(command, parameters);
     }
-    const dropped = this.lines.splice(0, this.lines.length - MAX_LINES).length;
-    this.#row = Math.max(0, this.#row - dropped);
-    this.hasDroppedLines ||= dropped > 0;
   }
 
   #print(run) {
@@ -71,10 +68,17 @@ export class Terminal {
   }
 
   #control(character) {
-    if (character === "\n" && ++this.#row === this.lines.length) this.lines.push(new Line());
+    if (character === "\n" && ++this.#row === this.lines.length) this.#addLine();
     if (character === "\n" || character === "\r") this.#column = 0;
     else if (character === "\b") this.#moveTo(this.#column - 1);
     else if (character === "\t") this.#moveTo(this.#column + TAB - (this.#column % TAB));
+  }
+
+  #addLine() {
+    if (this.lines.push(new Line()) <= MAX_LINES) return;
+    this.lines.shift();
+    this.#row--;
+    this.hasDroppedLines = true;
   }
 
   #command(command, parameters) {
