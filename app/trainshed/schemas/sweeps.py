@@ -46,7 +46,8 @@ class SweepPatch(Limits):
 
 
 class SweepQuery(ResourceQuery):
-    state: JobState | None = None
+    state: list[JobState] = Field(default=[], max_length=len(JobState))
+    """Repeat it for sweeps in any of several states."""
 
 
 class BestTrial(Document):

@@ -33,8 +33,8 @@ def get(backend: Backend, caller: Caller, id: str) -> Sweep:
 
 def list_(backend: Backend, caller: Caller, query: SweepQuery) -> Page[Sweep]:
     rows = access.listable(caller, SweepRow, query)
-    if query.state is not None:
-        rows = rows.where(SweepRow.state == query.state)
+    if query.state:
+        rows = rows.where(SweepRow.state.in_(query.state))
     with backend.transaction() as tx:
         found, cursor = pages.fetch(tx, rows, query, [SweepRow.seq], descending=True)
         return Page(items=documents(tx, found), next_cursor=cursor)

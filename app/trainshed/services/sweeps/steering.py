@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, Select, bindparam
 
 from trainshed.domain.states import JobState, Reason
+from trainshed.schemas.announcements import EndedSweep
 from trainshed.services import jobs, scheduling, webhooks
 from trainshed.services.backend import Backend
 from trainshed.services.sweeps import census, reading, state, stopping, tallying
@@ -24,7 +25,7 @@ PERIOD = timedelta(seconds=1)
 WATCHING_PERIOD = timedelta(seconds=0.25)
 """For a sweep that watches its trials' metrics, to stop some early."""
 
-_ANNOUNCED = {"id", "name", "user_id", "state", "reason", "counts", "best", "created_at", "finished_at"}
+_ANNOUNCED = set(EndedSweep.model_fields)
 
 
 def _locking(which: ColumnElement[bool]) -> Select[JobRow]:
