@@ -25,7 +25,8 @@ def test_creating_returns_the_location_and_a_document_that_echoes_the_request(us
     fields = {"name": "<b>n</b>", "tags": ["b", "a"], "priority": -3, "params": params, "visibility": "team"}
     response = user.expect(201, "POST", JOBS, json=NEVER_RUNS | fields)
     for job in (response.json(), user.get(response.headers["Location"])):
-        assert job.items() >= {**fields, "resources": {"cpus": 4000}, "state": "queued"}.items()
+        assert job.items() >= {**fields, "state": "queued"}.items()
+        assert job["resources"] == {"cpus": 4000, "memory_mb": None, "gpus": 0}
         assert json.dumps(job["params"]) == json.dumps(params)
         assert job["solver"]["spec"]["command"] == ["true"]
         assert job["id"].startswith("job_")
@@ -89,7 +90,7 @@ def test_a_json_body_past_the_limit_is_refused(user):
         ("/v1/users/me?x=1", "x"),
         (f"{JOBS}?limit=1&limit=2", "limit"),
         (f"{JOBS}?limit=0", "limit"),
-        (f"{JOBS}?state=done", "state"),
+        (f"{JOBS}?state=done", "state.0"),
         (f"{JOBS}?cursor=junk", "cursor"),
         (f"{JOBS}?cursor=WyJhIl0", "cursor"),
         (f"{JOBS}?user_id=%00", "user_id"),
@@ -101,6 +102,10 @@ def test_a_json_body_past_the_limit_is_refused(user):
 )
 def test_a_bad_url_gets_a_problem_that_names_the_parameter(user, url, field):
     assert problem(user.expect(422, "GET", url))["errors"][0]["field"] == field
+
+
+def test_an_id_that_no_header_could_hold_is_not_found(user):
+    user.expect(404, "POST", "/v1/sweeps/試/trials", json={"points": [{"params": {}}]})
 
 
 def test_unknown_routes_and_methods_are_problems_too(user):

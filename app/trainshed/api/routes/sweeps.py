@@ -131,8 +131,9 @@ def add_trials(
     response: Response,
 ) -> AddedTrials:
     """Add points to an `external` sweep, all or none. Each has its job at once, and they start in order."""
-    response.headers["Location"] = request.url.path
-    return points.add(backend, once, id, body)
+    added = points.add(backend, once, id, body)
+    response.headers["Location"] = request.url.path  # only now is the id known to be fit for a header
+    return added
 
 
 @router.get("/{id}/trials")
