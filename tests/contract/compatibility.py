@@ -45,7 +45,7 @@ def _in_schema(where, old, new, use):
         before, after = old.get(key), new.get(key)
         if before == after:
             continue
-        if key in ("properties", "patternProperties"):
+        if key == "properties":
             for pair in _pairs(f"{where}.", before or {}, after or {}):
                 yield from _in_schema(*pair, use)
         elif key == "required":

@@ -17,7 +17,7 @@ url, token, model_file = sys.argv[1:]
 client = AuthenticatedClient(url, token, raise_on_unexpected_status=True, httpx_args={"trust_env": False})
 
 datafile = upload_datafile.sync(client=client, name="data.bin", body=File(io.BytesIO(bytes(range(256)))))
-splits = models.DatasetRequestSplits()
+splits = models.Splits()
 splits["train"] = models.Split(datafile_ids=[datafile.id])
 dataset = create_dataset.sync(client=client, body=models.DatasetRequest(models.DatasetFormat.FILES, splits))
 spec = models.CommandSpec(trainer="command", command=["sh", "-c", SCRIPT])

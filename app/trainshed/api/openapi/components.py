@@ -26,6 +26,7 @@ _UNIONS = {
 _MAPS = {
     "SpaceRequest": ("SweepRequest", "space", "The params to search, by name."),
     "Space": ("Sweep", "space", "The params that are searched, by name."),
+    "Splits": ("Dataset", "splits", "Where each split comes from, by its name."),
     "Conditions": ("IntDimension", "when", "For each other param, the values of which it must have one."),
     "Params": ("Solver", "params", "Any JSON, by name."),
     "Metrics": ("TrainingJob", "metrics", "Last values by name. NaN and infinity are null."),
@@ -69,6 +70,10 @@ def _tidy(tree: object) -> None:
         # Pydantic's titles only repeat a name, and generators make clashing classes of them.
         if isinstance(node.get("title"), str):
             del node["title"]
+        # Generators ignore `patternProperties`, and would lose the type of the values.
+        for pattern, values in node.pop("patternProperties", {}).items():
+            node["additionalProperties"] = values
+            node.setdefault("propertyNames", {})["pattern"] = pattern
         if node.get("type") == "integer":
             node |= {key: int(limit) for key, limit in node.items() if isinstance(limit, float)}
 
