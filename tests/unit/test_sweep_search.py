@@ -1,6 +1,5 @@
 """Spaces, the samplers over them, and early stopping's rules."""
 
-import json
 import statistics
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.sweeps import between, choice
+from trainshed.cli.job_file import reader
 from trainshed.domain.early_stopping import EarlyStopping
 from trainshed.domain.spaces import Space, digest
 from trainshed.schemas.sweeps import SweepRequest
@@ -133,9 +133,9 @@ def test_a_trainer_is_asked_about_each_choice_and_each_bound():
 
 
 def test_the_example_is_a_valid_request():
-    example = json.loads((Path(__file__).parents[2] / "examples/sweep-digits/sweep.json").read_text())
-    request = SweepRequest(solver_id="s", **example)
-    assert Space(request.space).random_point(Random(0)).keys() == {"learning_rate", "hidden_units"}
+    example = reader.read(Path(__file__).parents[2] / "examples/sweep-digits")
+    assert example.request["space"]["learning_rate"]["low"] == 0.00001
+    assert [(code / "train.py").exists() for code in example.local_paths.values()] == [True]
 
 
 def test_the_api_and_the_worker_start_without_optuna():
