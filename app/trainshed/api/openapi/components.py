@@ -31,6 +31,8 @@ _MAPS = {
     "Params": ("Solver", "params", "Any JSON, by name."),
     "Metrics": ("TrainingJob", "metrics", "Last values by name. NaN and infinity are null."),
     "Counts": ("Sweep", "counts", "Whole numbers by name."),
+    "Scores": ("PredictionResult", "scores", "By label or topic."),
+    "SourceRecords": ("DatasetRecord", "sources", "Where each split came from, by its name."),
 }
 
 _EXTENSIBLE_ENUMS = {
