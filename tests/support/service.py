@@ -8,6 +8,8 @@ from tests.support.user import User
 from tests.support.waiting import until
 from trainshed.embedded.process import Process
 from trainshed.settings import Settings, load, whole_environment
+from trainshed.store import schema
+from trainshed.store.database import Database
 
 
 def outside_environment():
@@ -44,7 +46,9 @@ class Service:
         self.workers = []
 
     def start(self, workers=1):
-        self._process("migrate", "migrate").run()
+        database = Database(self.settings["database_url"], lease_seconds=60)
+        schema.migrate(database)
+        database.engine.dispose()
         self.start_api()
         for _ in range(workers):
             self.add_worker()

@@ -1,8 +1,20 @@
 """`trainshed api`, `worker` and `migrate`: the parts of a cluster."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """What imports make lives for good. Looking through it for garbage slows starts and pauses requests."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def api(
@@ -10,10 +22,11 @@ def api(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
 ) -> None:
     """Serve the API, on the Postgres, Redis and blob store that the settings name."""
-    from trainshed import structured_logs
-    from trainshed.api.server import serve
-    from trainshed.settings import Settings, load
-    from trainshed_worker.console import Console, ConsoleHandler
+    with _loading():
+        from trainshed import structured_logs
+        from trainshed.api.server import serve
+        from trainshed.settings import Settings, load
+        from trainshed_worker.console import Console, ConsoleHandler
 
     settings = load(Settings)
     with Console() as console:  # a reader that stalls must not stall every request
@@ -27,10 +40,11 @@ def worker(
     ] = None,
 ) -> None:
     """Run jobs. On SIGTERM or Ctrl-C it stops them and hands them back; a second signal ends it at once."""
-    from trainshed import structured_logs
-    from trainshed.settings import Settings, load
-    from trainshed_worker.console import Console, ConsoleHandler
-    from trainshed_worker.main import work
+    with _loading():
+        from trainshed import structured_logs
+        from trainshed.settings import Settings, load
+        from trainshed_worker.console import Console, ConsoleHandler
+        from trainshed_worker.main import work
 
     settings = load(Settings)
     with Console() as console:
@@ -40,9 +54,10 @@ def worker(
 
 def migrate() -> None:
     """Create the database's tables, or bring them up to this version."""
-    from trainshed.settings import Settings, load
-    from trainshed.store import schema
-    from trainshed.store.database import Database
+    with _loading():
+        from trainshed.settings import Settings, load
+        from trainshed.store import schema
+        from trainshed.store.database import Database
 
     settings = load(Settings)
     schema.migrate(Database(settings.required("database_url"), settings.lease_seconds))
