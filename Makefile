@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test chaos bench lint install constraints
+.PHONY: demo test chaos bench openapi lint install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/trainshed run examples/digits --output output/digits
@@ -16,6 +16,9 @@ chaos: $(INSTALLED)
 # ARGS names the benchmarks to run; ARGS=--help lists them.
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+openapi: $(INSTALLED)
+	$(BIN)/python -m tests.contract
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
