@@ -1,6 +1,6 @@
 import random
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from hashlib import sha256
 
 import httpx
@@ -82,13 +82,33 @@ def test_a_follower_gets_lines_as_they_come_and_the_last_before_the_end(user):
     assert user.job(job)["state"] == "cancelled"
 
 
-def test_a_follower_is_cut_off_once_the_job_is_made_private(service, user):
+def test_a_crowd_of_followers_each_get_the_log_from_their_own_offset(user):
+    job = user.submit(shell("trap 'printf last; exit' TERM; echo first; sleep 600 & wait"))
+    user.wait_for_log(job, b"first")
+    offsets = [0, 3, 6] * 10
+    with ExitStack() as stack:
+        followers = [
+            stack.enter_context(
+                user.http.stream("GET", job["stdout_url"], params={"follow": True, "offset": offset})
+            )
+            for offset in offsets
+        ]
+        followers.pop().close()
+        user.cancel(job)
+        assert [each.read() for each in followers] == [b"first\nlast"[offset:] for offset in offsets[:-1]]
+
+
+def test_once_a_job_is_made_private_only_its_owner_goes_on_following(service, user):
     job = user.submit(shell("for n in $(seq 600); do echo $n; sleep 0.1; done"), visibility="team")
-    with service.admin.new_user().http.stream("GET", job["stdout_url"], params={"follow": True}) as response:
+    follow = {"url": job["stdout_url"], "params": {"follow": True}}
+    with (
+        user.http.stream("GET", **follow) as own,
+        service.admin.new_user().http.stream("GET", **follow) as other,
+    ):
         user.expect(200, "PATCH", f"/v1/training-jobs/{job['id']}", json={"visibility": "private"})
         with pytest.raises(httpx.RemoteProtocolError):
-            response.read()
-    user.wait(user.cancel(job))
+            other.read()
+        assert user.log(user.wait(user.cancel(job))) == own.read()
 
 
 def test_following_a_job_that_never_starts_ends_with_it(user):
