@@ -6,19 +6,17 @@ from tests.support.rig import Rig
 from trainshed.services import tokens
 from trainshed.services.backend import Backend
 from trainshed.settings import Settings
-from trainshed.store import schema
 
 
 @pytest.fixture
 def backend(postgres, redis, tmp_path):
     settings = Settings(
-        database_url=postgres.create_database(),
+        database_url=postgres.create_migrated_database(),
         redis_url=redis.url,
         blob_url=str(tmp_path / "blobs"),
         data_dir=tmp_path / "data",
     )
     with closing(Backend(settings)) as backend:
-        schema.migrate(backend.database)
         tokens.install_admin(backend)
         yield backend
 

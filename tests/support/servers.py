@@ -2,8 +2,10 @@
 
 import secrets
 from contextlib import closing, contextmanager
+from functools import cached_property
 
 import boto3
+import psycopg
 import pytest
 
 from tests.support.ports import reserved_address
@@ -12,6 +14,8 @@ from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.redis import Redis
 from trainshed.runtimes import conda, programs
 from trainshed.settings import Settings, load
+from trainshed.store import schema
+from trainshed.store.database import Database
 
 
 def fetch(package, program, version="*"):
@@ -27,6 +31,20 @@ def fetch(package, program, version="*"):
 class ScratchPostgres(Postgres):
     def create_database(self):
         return self.ensure_database(f"test_{secrets.token_hex(6)}")
+
+    def create_migrated_database(self):
+        """A copy of one that is migrated once, which is several times quicker."""
+        name = f"test_{secrets.token_hex(6)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {self._template}")
+        return self.url(name)
+
+    @cached_property
+    def _template(self):
+        database = Database(self.ensure_database("migrated"), lease_seconds=60)
+        schema.migrate(database)
+        database.engine.dispose()
+        return "migrated"
 
 
 class S3:
