@@ -38,9 +38,15 @@ def small(tmp_path_factory, postgres, redis):
         pytest.skip("a small disk takes Linux's mount namespaces")
     mount = tmp_path_factory.mktemp("disk")
     settings = {
-        "data_dir": mount / "data", "cache_dir": mount / "cache", "blob_url": mount / "blobs",
-        "max_log_bytes": LOG_LIMIT, "max_dataset_cache_bytes": 1_500_000,
-        "worker_gpus": "0,1", "worker_memory_mb": 500, "console_logs": False, "blob_grace_seconds": 3,
+        "data_dir": mount / "data",
+        "cache_dir": mount / "cache",
+        "blob_url": mount / "blobs",
+        "max_log_bytes": LOG_LIMIT,
+        "max_dataset_cache_bytes": 1_500_000,
+        "worker_gpus": "0,1",
+        "worker_memory_mb": 500,
+        "console_logs": False,
+        "blob_grace_seconds": 3,
     }
     service = Service(tmp_path_factory.mktemp("service"), postgres, redis, None, **settings)
     path = f"{programs.bubblewrap(load(Settings)).parent}:{service.env['PATH']}"
