@@ -83,9 +83,13 @@ class Progress(Document):
 
 
 class Page(Document, Generic[ItemT]):
+    # Pydantic would search the source again for each kind of page, which adds a second to every start.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[ItemT]
-    next_cursor: str | None
-    """Pass it as `cursor` for the next page. It is null on the last."""
+    next_cursor: str | None = Field(
+        description="Pass it as `cursor` for the next page. It is null on the last."
+    )
 
 
 class PageQuery(BaseModel):

@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import Field, JsonValue
+from pydantic import ConfigDict, Field, JsonValue
 
 from trainshed.domain.dimensions import Dimension
 from trainshed.domain.early_stopping import EarlyStopping
@@ -138,6 +138,8 @@ class TrialQuery(PageQuery):
 
 
 class TrialPage(Page[Trial]):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     end_cursor: str
     """Pass it as `cursor` for what follows this page, now or later. It is never null."""
     sweep_state: JobState
