@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+# The tests and benchmarks start many Python processes, and each would otherwise compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test chaos bench openapi lint install constraints
 
 demo: $(INSTALLED)

@@ -105,7 +105,9 @@ def test_the_job_sees_the_promised_variables_and_none_of_the_service_s(service, 
     assert {name for name in ours if f"`{name}`" not in contract} == {
         "SM_CHANNEL_TRAIN",
         "SM_CHANNEL_HOLD_OUT",
+        "SM_CHANNEL_HOLD-OUT",
         "SM_HP_MAX_DEPTH",
+        "SM_HP_MAX-DEPTH",
     }
 
 

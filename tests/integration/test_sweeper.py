@@ -29,7 +29,7 @@ def test_a_deleted_datafile_s_blob_goes_only_after_the_grace_period(rig, backend
     upload.write(b"data")
     id = upload.finish(UploadQuery()).id
     sweep_after_the_grace_period(rig)
-    datafiles.delete(backend, ADMIN, id)
+    datafiles.delete(backend, ADMIN, id, None)
     blobs.sweep(backend)
     assert stored(backend) == [b"data"]
     sweep_after_the_grace_period(rig)

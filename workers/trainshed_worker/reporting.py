@@ -4,6 +4,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from trainshed.domain.errors import TrainshedError
 from trainshed.schemas.logs import Stream
 from trainshed.services import attempts
 from trainshed.services.attempts import Status
@@ -55,30 +56,32 @@ class Reporter:
         return all(shipper.is_caught_up for shipper in self._shippers)
 
     def ship(self) -> None:
+        """Postgres comes first, so that it goes on while the blob store is down."""
         self._ship_status()
-        self._ship_to_postgres()
+        for shipper in self._shippers:
+            shipper.append()
+        self.metrics.ship()
         for shipper in self._shippers:
             shipper.gather_if_due()
 
     def ship_the_rest(self) -> None:
-        if self._control.obstacle:  # otherwise the rank's end is about to say it all
-            self._ship_status()
-        while self._ship_to_postgres():
+        """The status and the live tail matter only if this is held up, since the rank's end comes next."""
+        while self.metrics.ship():
             pass
-        for shipper in self._shippers:
-            shipper.gather()
+        try:
+            for shipper in self._shippers:
+                shipper.gather()
+        except TrainshedError:
+            self._ship_status()
+            for shipper in self._shippers:
+                shipper.append()
+            raise
 
     def _ship_status(self) -> None:
         status, started = Status(self.phase, self._control.obstacle, self.warnings), self.started
         if (status, started) != self._announced:
             attempts.report(self._backend, self._control.claim, status, started)
             self._announced = (status, started)
-
-    def _ship_to_postgres(self) -> bool:
-        """Comes first, so that it goes on while the blob store is down. Returns whether metrics remain."""
-        for shipper in self._shippers:
-            shipper.append()
-        return self.metrics.ship()
 
     def excerpt(self) -> str:
         spools = (self._spools[stream] for stream in (Stream.STDERR, Stream.STDOUT))

@@ -11,8 +11,10 @@ from typing import Literal
 from sqlalchemy import (
     ARRAY,
     ColumnElement,
+    Interval,
     Text,
     any_,
+    bindparam,
     case,
     delete,
     exists,
@@ -41,6 +43,13 @@ from trainshed.store.tables import (
 _SWEEP_BATCH = 200
 
 BlobFolder = Literal["datafiles", "artifacts", "logs"]
+
+_ANNOUNCE = insert(BlobRow).values(check_after=NOW + bindparam("grace", type_=Interval))
+_ADOPT = (
+    update(BlobRow)
+    .where(BlobRow.key == any_(bindparam("keys", type_=ARRAY(Text))), ~BlobRow.doomed)
+    .values(check_after=None, job_id=None, attempt=None)
+)
 
 
 @dataclass(frozen=True)
@@ -72,9 +81,8 @@ class Upload:
         self.key = f"{folder}/{name[:2]}/{name[2:]}"
         owner = {"job_id": by.job_id, "attempt": by.attempt} if by else {}
         with backend.transaction() as tx:
-            tx.connection().execute(
-                insert(BlobRow).values(key=self.key, check_after=_after_grace(backend), **owner)
-            )
+            grace = timedelta(seconds=backend.settings.blob_grace_seconds)
+            tx.connection().execute(_ANNOUNCE, {"key": self.key, "grace": grace, **owner})
         self.size = 0
         self._hash = hashlib.sha256()
         self._writer = backend.blobs.writer(self.key)
@@ -111,13 +119,7 @@ def adopt(tx: Transaction, keys: Collection[str]) -> None:
     """Call this in the transaction that adds references to `keys`."""
     if not keys:
         return
-    kept = (
-        update(BlobRow)
-        .where(_among(keys), ~BlobRow.doomed)
-        .values(check_after=None, job_id=None, attempt=None)
-        .returning(BlobRow.key)
-    )
-    if len(tx.connection().execute(kept).all()) < len(set(keys)):
+    if tx.connection().execute(_ADOPT, {"keys": list(keys)}).rowcount < len(set(keys)):
         raise Unavailable("The upload stalled for so long that it was swept away. Send it again.")
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, and_, delete, select, text
+from sqlalchemy import ColumnElement, and_, bindparam, delete, select, text
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import NotFound
@@ -31,6 +31,13 @@ _FIRST_WINDOW_BYTES = 64 * 1024
 # What falls into a gap is swept soon, or a runaway program could still fill the store.
 _GAP_GRACE_SECONDS = 60
 _NO_GAP = range(0)
+_INSERT = insert(LogChunkRow).on_conflict_do_nothing().returning(LogChunkRow.stop)
+_DROP_LIVE_TAIL = delete(LogChunkRow).where(
+    *(getattr(LogChunkRow, name) == bindparam(name) for name in ("job_id", "attempt", "rank", "stream")),
+    LogChunkRow.stop > bindparam("start"),
+    LogChunkRow.stop <= bindparam("stop"),
+    LogChunkRow.blob_key.is_(None),
+)
 # One statement has one snapshot, in which whatever has ended has published everything. Subqueries, unlike
 # joins, look each log up by index whatever Postgres expects.
 _EXTENTS = text("""
@@ -85,8 +92,8 @@ def gather(
     log = Log(claim.rank, stream)
     with backend.transaction() as tx:
         job, _ = leases.hold(tx, claim)
-        covered = LogChunkRow.stop.between(start + 1, start + blob.size) & LogChunkRow.blob_key.is_(None)
-        tx.connection().execute(delete(LogChunkRow).where(_of(log), covered))
+        covered = {**vars(log.rank), "stream": stream, "start": start, "stop": start + blob.size}
+        tx.connection().execute(_DROP_LIVE_TAIL, covered)
         blobs.adopt(tx, [blob.key])
         if _insert(tx, log, start, blob.size, blob_key=blob.key):
             storage.record(tx, job.user_id, storage.Part.LOGS, blob.size)
@@ -104,8 +111,7 @@ def gather(
 def _insert(tx: Transaction, log: Log, start: int, size: int, **content: str | bytes) -> bool:
     chunk = {**vars(log.rank), "stream": log.stream, "start": start, "stop": start + size, **content}
     tx.outbox.append(Changed(log.topic))
-    new = insert(LogChunkRow).values(chunk).on_conflict_do_nothing().returning(LogChunkRow.stop)
-    return tx.connection().scalar(new) is not None
+    return tx.connection().scalar(_INSERT, chunk) is not None
 
 
 def locate(
