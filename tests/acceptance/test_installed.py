@@ -39,7 +39,7 @@ MUST_NOT_BE_IMPORTED = "raise SystemExit('the service imported a file of the use
 
 def call(*argv, cwd=None, **variables):
     # Under a git hook, the GIT_ variables would point these commands at the checkout.
-    foreign = ("GIT_", "PYTHONPATH", "VIRTUAL_ENV")
+    foreign = ("GIT_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV")
     env = {name: value for name, value in outside_environment().items() if not name.startswith(foreign)}
     done = subprocess.run(argv, cwd=cwd, env=env | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -82,7 +82,7 @@ def test_an_installed_trainshed_trains_beside_the_users_own_app_and_workers(sour
         "-c",
         CHECKOUT / "constraints.txt",
     ]
-    call(*install, "--compile-bytecode", source(repository, tmp_path), cwd=tmp_path)
+    call(*install, source(repository, tmp_path), cwd=tmp_path)
     project.mkdir()
     files = {"job.yaml": JOB, "app.py": APP, "workers.py": WORKERS, "numbers.txt": "1\n2\n6\n"}
     for name, text in (files | dict.fromkeys(["migrations.py", "celery.py"], MUST_NOT_BE_IMPORTED)).items():

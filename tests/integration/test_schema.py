@@ -1,6 +1,8 @@
 import pytest
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 
 from tests.support.rig import race
 from trainshed.domain.errors import TrainshedError
@@ -13,6 +15,13 @@ def test_the_migrations_build_exactly_the_tables(backend):
     with backend.transaction() as tx:
         context = MigrationContext.configure(tx.connection(), opts={"compare_server_default": True})
         assert compare_metadata(context, Base.metadata) == []
+
+
+def test_the_listed_revisions_are_alembics():
+    config = Config()
+    config.set_main_option("script_location", schema.SCRIPTS)
+    newest_first = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    assert tuple(reversed(newest_first)) == schema.REVISIONS
 
 
 def test_an_empty_database_is_refused_until_it_is_migrated(postgres):

@@ -1,14 +1,17 @@
-"""Migrating the database, and refusing one that this version does not fit."""
+"""Migrating the database, and refusing one that this version does not fit.
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import text
+Alembic is imported only to migrate, so that the API and workers start sooner.
+"""
+
+from sqlalchemy import inspect, text
 
 from trainshed.domain.errors import TrainshedError
 from trainshed.store.database import Database, Lock, Transaction
 
+REVISIONS = ("0001",)
+"""Every migration, oldest first."""
+HEAD = REVISIONS[-1]
+SCRIPTS = "trainshed_migrations:."
 VERSION_TABLE = "alembic_version"
 
 
@@ -18,12 +21,15 @@ def migrate(database: Database) -> None:
         transaction.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
         transaction.lock(Lock.MIGRATION)
         if not _is_current(transaction):
-            upgrade(transaction, "head")
+            upgrade(transaction, HEAD)
 
 
 def upgrade(transaction: Transaction, revision: str) -> None:
-    config = _config()
-    config.attributes["connection"] = transaction.connection()
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": transaction.connection()})
+    config.set_main_option("script_location", SCRIPTS)
     command.upgrade(config, revision)
 
 
@@ -34,25 +40,14 @@ def require_current(database: Database) -> None:
 
 
 def require_known(revision: str, holder: str) -> None:
-    if revision not in {
-        script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()
-    }:
+    if revision not in REVISIONS:
         raise TrainshedError(f"{holder} has schema {revision}, from a newer Trainshed. Upgrade this one.")
 
 
-def head() -> str:
-    [revision] = ScriptDirectory.from_config(_config()).get_heads()
-    return revision
-
-
 def _is_current(transaction: Transaction) -> bool:
-    revision = MigrationContext.configure(transaction.connection()).get_current_revision()
+    if not inspect(transaction.connection()).has_table(VERSION_TABLE):
+        return False
+    revision: str | None = transaction.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
     if revision is not None:
         require_known(revision, "The database")
-    return revision == head()
-
-
-def _config() -> Config:
-    config = Config()
-    config.set_main_option("script_location", "trainshed_migrations:.")
-    return config
+    return revision == HEAD

@@ -52,7 +52,7 @@ def restore(backend: Backend, root: Path, *, without_secret_key: bool = False) -
         _unused_tables(tx).drop_all(tx.connection())
         schema.upgrade(tx, manifest.revision)
         _restore_tables(tx, manifest, snapshot)
-        schema.upgrade(tx, "head")
+        schema.upgrade(tx, schema.HEAD)
         tx.execute(text("ANALYZE"))
         tx.execute(update(WorkerRow).where(workers.IS_PRESENT).values(state=WorkerState.LOST))
         attempts.end_ranks(backend, tx, true(), Outcome.INTERRUPTED, RESTORED)

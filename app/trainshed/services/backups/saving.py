@@ -96,7 +96,7 @@ def _save_tables(
             )
         manifest = Manifest(
             trainshed_version=__version__,
-            revision=schema.head(),
+            revision=schema.HEAD,
             created_at=tx.execute(select(NOW)).scalar_one(),
             service_created_at=born,
             secret_key_ids=sorted(vault.key_ids_in_use(tx)),
