@@ -149,7 +149,7 @@ def use_sweeps(cli):
     assert f"{trial} failed" in cli.error("jobs", "wait", trial)
     cli("sweeps", "wait", sweep, status=1)
     assert cli("sweeps", "trials", sweep).out.splitlines()[1].split() == ["1", trial, "failed", "-", "x=1"]
-    cli("sweeps", "download", sweep, "-o", "trials.csv")
+    cli("sweeps", "export", sweep, "-o", "trials.csv")
     with Path("trials.csv").open(encoding="utf-8-sig") as table:
         assert [row["job_id"] for row in csv.DictReader(table)] == [trial]
     assert cli.id("sweeps", "retry", sweep) in cli("sweeps", "list").out

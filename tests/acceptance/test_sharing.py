@@ -38,3 +38,8 @@ def test_a_solver_and_its_inputs_are_shared_later_and_taken_back(service, user, 
     assert patch(user, inputs[0], name="nightly")["name"] == "nightly"
     patch(user, inputs[1], 422, name="run.zip")
     user.expect(412, "DELETE", inputs[0], headers={"If-Match": '"1"'})
+
+
+def test_a_username_cannot_pass_for_an_id(service):
+    for username in ("me", "usr_admin"):
+        service.admin.expect(422, "POST", "/v1/users", json={"username": username})

@@ -280,5 +280,8 @@ def test_a_team_sweep_can_be_read_but_not_changed_and_is_created_once(service, u
     ]
     other.expect(403, "POST", f"{sweep.path}/trials", **points)
     other.expect(403, "POST", f"{sweep.path}/cancel")
+
+    user.expect(200, "PATCH", sweep.path, json={"visibility": "private"})
+    other.expect(404, "GET", f"/v1/training-jobs/{trial['job_id']}")
     sweep.post("cancel")
     assert sweep.wait()["state"] == "cancelled"

@@ -6,7 +6,7 @@ from trainshed.domain.states import Outcome
 from trainshed.schemas.jobs import RetryRequest
 from trainshed.services import artifacts, datafiles, retrying, storage, training_jobs, users
 from trainshed.services.access import Caller
-from trainshed.services.idempotency import Once
+from trainshed.services.idempotency import KeyReused, Once
 from trainshed.services.storage import QuotaExceeded
 
 
@@ -51,6 +51,16 @@ def test_uploads_that_end_together_do_not_pass_the_quota(rig, backend):
 
     assert len(list(filter(None, race(6, upload)))) == 2
     assert use(backend, user) == (20, 0, 0)
+
+
+def test_an_upload_under_a_used_key_stores_nothing(rig, backend):
+    user = Caller(rig.new_user().user_id, admin=False, storage_quota=10)
+    assert stored.upload(backend, b"0123456789", user, "k") == stored.upload(
+        backend, b"0123456789", user, "k"
+    )
+    with pytest.raises(KeyReused):
+        stored.upload(backend, b"far more than the quota", user, "k")
+    assert rig.sql("SELECT count(*) FROM blobs") == [(1,)]
 
 
 def test_a_job_that_was_accepted_may_pass_the_quota_but_the_next_is_refused(rig, backend):

@@ -10,8 +10,8 @@ from trainshed.services.attempts import Ending
 from trainshed.services.idempotency import Once
 
 
-def upload(backend, content, caller=ADMIN):
-    upload = datafiles.DatafileUpload(backend, Once(caller, None))
+def upload(backend, content, caller=ADMIN, key=None):
+    upload = datafiles.DatafileUpload(backend, Once(caller, key))
     try:
         upload.write(content)
         return upload.finish(UploadQuery()).id

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from trainshed.cli.job_file import assignments, reader, syntax
 from trainshed.cli.job_file.values import to_json
 from trainshed.domain.errors import FieldError, TrainshedError
+from trainshed.schemas.jobs import RetryRequest
 from trainshed.schemas.users import UserPatch
 
 SOLVER = """\
@@ -354,3 +355,8 @@ JSON = st.recursive(
 def test_params_written_as_json_are_read_back_unchanged(value):
     text = json.dumps({"params": {"x": value}}, ensure_ascii=False)
     assert json.dumps(to_json(syntax.parse(text)), ensure_ascii=False) == text
+
+
+def test_a_retry_cannot_set_part_of_a_param():
+    with pytest.raises(TrainshedError, match="replaced whole"):
+        assignments.changes(RetryRequest, ["params.opt.lr=0.01"], RetryRequest(params={"opt": {"lr": 0.1}}))

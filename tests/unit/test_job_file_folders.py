@@ -142,6 +142,8 @@ def test_history_environments_caches_and_the_servers_data_are_left_out(tmp_path)
     write(tmp_path, "train.py", ".git/HEAD", "lib/__pycache__/a.pyc", "any/pyvenv.cfg", "any/bin/python")
     write(tmp_path, "conda/conda-meta/history", "state/admin-token")
     assert list(unpack(PackedFolder(tmp_path, leave_out=[tmp_path / "state"]))) == ["train.py"]
+    with pytest.raises(TrainshedError, match="may hold a token"):
+        PackedFolder(tmp_path / "state", leave_out=[tmp_path / "state"])
 
 
 @pytest.mark.parametrize("folder", [".", "runs/first"])

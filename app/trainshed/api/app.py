@@ -9,10 +9,12 @@ from fastapi import FastAPI
 from trainshed.api import problems
 from trainshed.api.following import Followers
 from trainshed.api.openapi import pages
+from trainshed.api.rate_limits import RateLimiter
 from trainshed.api.routes import ROUTERS
 from trainshed.api.sweep_driver import drive_sweeps
 from trainshed.api.waiting import Wakeups
 from trainshed.services.backend import Backend
+from trainshed.services.health import Readiness
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -30,6 +32,8 @@ def create_app(backend: Backend) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.state.backend, app.state.wakeups, app.state.followers = backend, wakeups, followers
+    app.state.readiness = Readiness(backend)
+    app.state.rate_limiter = RateLimiter(backend.settings.rate_limit_per_second)
     problems.install(app)
     for router in ROUTERS:
         app.include_router(router)

@@ -18,6 +18,7 @@ from trainshed.domain.states import JobKind
 from trainshed.schemas.logs import LogQuery, LogState, Stream
 from trainshed.services import logs, tokens
 from trainshed.services.logs import Log
+from trainshed.structured_logs import add_to_context
 
 TEXT = "text/plain"
 _MAX_SHARED_BYTES = 64 * 1024
@@ -39,9 +40,9 @@ class LogRequest:
         backend, query = self.backend, self.query
 
         def locate() -> Log:
-            return logs.locate(
-                backend, tokens.authenticate(backend, self.token), kind, self.id, self.stream, query
-            )
+            caller = tokens.authenticate(backend, self.token)
+            add_to_context(user_id=caller.user_id)
+            return logs.locate(backend, caller, kind, self.id, self.stream, query)
 
         log = locate()
         if query.tail is not None and query.offset is not None:

@@ -6,11 +6,9 @@ import uvicorn
 from fastapi import FastAPI
 
 from trainshed.api.app import create_app
-from trainshed.api.rate_limits import RateLimiter
 from trainshed.api.request_log import RequestLog
 from trainshed.services import reconcile, tokens
 from trainshed.services.backend import connected
-from trainshed.services.health import Readiness
 from trainshed.settings import Settings
 
 SHUTDOWN_SECONDS = 3
@@ -40,7 +38,5 @@ def serve(settings: Settings, host: str, port: int) -> None:
     with connected(settings) as backend:
         tokens.install_admin(backend)
         app = create_app(backend)
-        app.state.readiness = Readiness(backend)
-        app.state.rate_limiter = RateLimiter(settings.rate_limit_per_second)
         with reconcile.running_chores(backend):
             _Server(app, host, port).run()

@@ -5,17 +5,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from trainshed.cli.backlog import Backlog
 from trainshed.cli.interrupts import Interrupt
 from trainshed.cli.terminal import Bar, Status, progress_bar, say
 from trainshed.client import ApiError, Progress, Sweep, TrainingJob, Unreachable
 from trainshed.client.documents.common import FINAL_STATES, Work
-from trainshed.client.resources.base import Cancellable
+from trainshed.client.resources.base import Cancellable, WorkT
 from trainshed.domain.errors import TrainshedError
-
-WorkT = TypeVar("WorkT", bound=Work)
 
 _POLL_SECONDS = 0.5
 

@@ -88,8 +88,10 @@ def download_some(client: Client, job: TrainingJob, paths: Sequence[str], folder
     for path in chosen.keys() - downloaded_into(folder):
         if os.path.lexists(folder / path):
             raise _would_be_lost(folder / path)
-    _fetch(client, job.id, list(chosen.values()), folder)
+    # First, or a download that is interrupted would leave files that stand in the way of the next.
+    folder.mkdir(parents=True, exist_ok=True)
     _write_record(folder, downloaded_into(folder) | chosen.keys())
+    _fetch(client, job.id, list(chosen.values()), folder)
     _say_saved(len(chosen), folder)
 
 

@@ -1,4 +1,4 @@
-"""Internal. Reads a log so that a broken connection neither loses nor repeats a byte."""
+"""Internal. Reads a log so that a broken connection loses no byte, and repeats none but past a gap."""
 
 import time
 from collections.abc import Callable, Iterator

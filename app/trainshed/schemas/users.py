@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from trainshed.domain.fields import Strict
 from trainshed.schemas.common import Document, Identified, NotNull
@@ -22,6 +22,13 @@ class UserRequest(Strict):
     username: str = Field(pattern=r"^\w[\w.@+-]*$", max_length=100)
     admin: bool = False
     limits: UserLimits = UserLimits()
+
+    @field_validator("username")
+    @classmethod
+    def _unlike_an_id(cls, username: str) -> str:
+        if username == "me" or username.startswith("usr_"):
+            raise ValueError("cannot be `me` or begin with `usr_`, which stand for ids")
+        return username
 
 
 class UserPatch(Strict):

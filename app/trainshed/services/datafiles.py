@@ -1,5 +1,6 @@
 """Datafiles: uploaded or imported bytes, which never change."""
 
+import hashlib
 import time
 
 from sqlalchemy import select
@@ -27,14 +28,34 @@ class _UploadedContent(UploadQuery):
     sha256: str
 
 
+class _OnlyMeasured:
+    """Stands in for the upload of a repeated request, which creates nothing and so needs no room."""
+
+    key = ""
+
+    def __init__(self) -> None:
+        self.size, self._hash = 0, hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        self._hash.update(data)
+
+    def commit(self) -> blobs.Blob:
+        return blobs.Blob(self.key, self.size, self._hash.hexdigest())
+
+    def abort(self) -> None:
+        pass
+
+
 class DatafileUpload:
     """Takes a datafile's bytes piece by piece. No datafile exists until `finish` returns."""
 
     def __init__(self, backend: Backend, once: Once, announced_size: int = 0) -> None:
         self._backend, self._once = backend, once
-        self._needs_room = once.caller.storage_quota is not None and not once.is_repeat(backend)
+        is_repeat = once.is_repeat(backend)
+        self._needs_room = once.caller.storage_quota is not None and not is_repeat
         self._check_size(announced_size)
-        self._upload = blobs.Upload(backend, "datafiles")
+        self._upload = _OnlyMeasured() if is_repeat else blobs.Upload(backend, "datafiles")
         self._renewed_at = time.monotonic()
 
     def _check_size(self, size: int) -> None:

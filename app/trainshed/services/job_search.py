@@ -4,22 +4,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import AwareDatetime, FiniteFloat
-from sqlalchemy import ColumnElement, Select, any_, exists, text, true, tuple_
+from sqlalchemy import ColumnElement, Select, any_, bindparam, exists, func, select, text, true, tuple_
 from sqlalchemy.dialects.postgresql import array
-from sqlalchemy.orm import InstrumentedAttribute
+from sqlalchemy.orm import InstrumentedAttribute, aliased
 
 from trainshed.domain.errors import InvalidInput
 from trainshed.schemas.jobs import JobQuery, Priority
 from trainshed.services import access, pages
 from trainshed.services.access import Caller
 from trainshed.store.database import Transaction
-from trainshed.store.tables import LastValueRow, TrainingJobRow
+from trainshed.store.tables import JobRow, LastValueRow, TrainingJobRow
 
 Jobs = Select[TrainingJobRow]
 
 _FIELDS = {"started_at": AwareDatetime, "finished_at": AwareDatetime, "priority": Priority}
 # Whether to walk the sort's index or a filter's depends on how rare the filter's value is.
 _PLAN_FOR_THESE_VALUES = text("SET LOCAL plan_cache_mode = force_custom_plan")
+_RECENT = select(JobRow.tags).order_by(JobRow.seq.desc()).limit(1000).subquery()
+_RECENTLY_TAGGED = select(func.count()).where(_RECENT.c.tags.contains(bindparam("tags")))
+_OFTEN = 10
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,12 @@ class _Order:
 def find(tx: Transaction, caller: Caller, query: JobQuery) -> tuple[list[TrainingJobRow], str | None]:
     """One page, and the cursor of the next."""
     tx.execute(_PLAN_FOR_THESE_VALUES)
-    rows = _filtered(caller, query)
+    tagged = _tagged(tx, query.tag)
+    rows = _filtered(caller, query).where(tagged)
     field, descending = query.sort.removeprefix("-"), query.sort.startswith("-")
     if field == "created_at":
         if (owner := query.owner(caller.user_id)) and not _exact(query):
-            rows = _by_owners_index(caller, query, owner, descending)
+            rows = _by_owners_index(caller, query, owner, descending).where(tagged)
         found, cursor = pages.fetch(tx, rows, query, [TrainingJobRow.seq], descending=descending)
         return list(found), cursor
     return _sorted(tx, rows, query, _order(rows, field, query.owner(caller.user_id)), descending)
@@ -63,9 +67,19 @@ def _by_owners_index(caller: Caller, query: JobQuery, owner: str, descending: bo
 
 def _filtered(caller: Caller, query: JobQuery) -> Jobs:
     rows = access.listable(caller, TrainingJobRow, query).filter_by(**_exact(query))
-    if query.state:
-        rows = rows.where(TrainingJobRow.state.in_(query.state))
-    return rows.where(TrainingJobRow.tags.contains(query.tag)) if query.tag else rows
+    return rows.where(TrainingJobRow.state.in_(query.state)) if query.state else rows
+
+
+def _tagged(tx: Transaction, tags: list[str]) -> ColumnElement[bool]:
+    """Postgres supposes any tag to be on one job in 200, and would walk the whole history for an old one."""
+    if not tags:
+        return true()
+    if (tx.connection().scalar(_RECENTLY_TAGGED, {"tags": tags}) or 0) >= _OFTEN:
+        return TrainingJobRow.tags.contains(tags)
+    other = aliased(JobRow)
+    return TrainingJobRow.seq == any_(
+        func.array(select(other.seq).where(other.tags.contains(tags)).scalar_subquery())
+    )
 
 
 def _order(rows: Jobs, field: str, owner: str | None) -> _Order:

@@ -87,6 +87,11 @@ def edit(tx: Transaction, job: JobRow, **columns: Any) -> None:
     tx.outbox.append(Changed(job.id))
 
 
+def edit_all(tx: Transaction, which: ColumnElement[bool], **columns: Any) -> None:
+    """For a change that does not depend on what the jobs were before."""
+    tx.connection().execute(update(JobRow).where(which).values(version=JobRow.version + 1, **columns))
+
+
 @lru_cache(maxsize=64)
 def _swap(columns: tuple[tuple[str, ColumnElement[Any] | None], ...]) -> Executable:
     """Each column gets its SQL expression, or else a parameter. Building this costs more than running it."""

@@ -25,7 +25,8 @@ _HEADERS = {
     "Content-Range": "Which bytes these are, and how many there are in all.",
     "Content-Disposition": "The name under which to save it.",
     "Log-Attempt": "Whose log this is. Pass it as `attempt` to resume.",
-    "Log-Offset": "Add the number of bytes received, and pass the sum as `offset` to resume.",
+    "Log-Offset": "Add the number of bytes received, and pass the sum as `offset` to resume. "
+    "In a log with a gap, that can repeat some of the tail.",
     "Log-State": "As the response began: `open`, `complete`, or `incomplete` if a worker was lost.",
     "Retry-After": "How many seconds to wait.",
     "WWW-Authenticate": "`Bearer`.",
@@ -57,18 +58,20 @@ _SUCCESSES = {"200": "It went well.", "201": "It was created.", "204": "It is go
 _FOR_ADMINS = {"create_user", "list_users", "list_workers", "get_worker", "get_service_metrics"}
 _NAMING_OTHERS = {"create_dataset", "create_solver", "create_job", "create_sweep", "create_prediction"}
 _READS_THAT_CONFLICT = {
-    *("download_datafile", "download_model", "get_manifest", "list_prediction_results", "export_trials")
+    "download_datafile",
+    "download_model",
+    "get_manifest",
+    "list_prediction_results",
+    "export_trials",
 }
 _CHANGES_THAT_NEVER_CONFLICT = {
-    *(
-        "create_token",
-        "delete_secret",
-        "edit_datafile",
-        "edit_dataset",
-        "edit_solver",
-        "edit_job",
-        "edit_prediction",
-    )
+    "create_token",
+    "delete_secret",
+    "edit_datafile",
+    "edit_dataset",
+    "edit_solver",
+    "edit_job",
+    "edit_prediction",
 }
 
 

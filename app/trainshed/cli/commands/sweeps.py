@@ -49,7 +49,7 @@ def trials(id: Id, as_json: Json = False) -> None:
 
 
 @sweeps.app.command()
-def download(id: Id, target: Target = ".") -> None:
+def export(id: Id, target: Target = ".") -> None:
     """Save a sweep's trials as CSV."""
     with connect(patient=True) as client, transfer(id) as progress:
         say(f"Saved {client.sweeps.download_trials(id, target, progress=progress)}")

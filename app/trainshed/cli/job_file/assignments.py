@@ -1,6 +1,6 @@
 """NAME=VALUE in a command, read as that value would be in a job file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, JsonValue
@@ -14,6 +14,11 @@ def params(typed: Sequence[str]) -> dict[str, JsonValue]:
     return {name: _value(("params", name), text) for name, text in map(_split, typed)}
 
 
+def refuse_part_of_a_param(name: str, known: Mapping[str, object]) -> None:
+    if name not in known and isinstance(known.get(outer := name.partition(".")[0]), dict):
+        raise TrainshedError(f"--param {name}: a param is replaced whole, as in '{outer}={{name: value}}'")
+
+
 def changes(
     schema: type[BaseModel], typed: Sequence[str], current: BaseModel | None = None
 ) -> dict[str, Any]:
@@ -24,6 +29,8 @@ def changes(
         field, _, part = name.partition(".")
         if part:
             whole = values.get(field, kept.get(field))
+            if field == "params" and isinstance(whole, dict):
+                refuse_part_of_a_param(part, whole)
             values[field] = (whole if isinstance(whole, dict) else {}) | {part: _value((field, part), text)}
         else:
             values[field] = _value((field,), text)

@@ -177,10 +177,7 @@ def _override(values: dict[str, Any], request: BaseModel, typed: Sequence[str]) 
     for name in overrides:
         if name in _mapping_at(values, "space"):
             raise TrainshedError(f"--param {name}: the sweep chooses this one; change its `space`")
-        if name not in known and isinstance(known.get(outer := name.partition(".")[0]), dict):
-            raise TrainshedError(
-                f"--param {name}: a param is replaced whole, as in '{outer}={{name: value}}'"
-            )
+        assignments.refuse_part_of_a_param(name, known)
     params.update(overrides)
     return [("job", "params", name) if is_sweep else ("params", name) for name in overrides]
 

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.states import CANCELLED, PAUSED, JobState
 from trainshed.schemas.sweeps import Sweep, SweepPatch
-from trainshed.services import access, jobs, scheduling, uses, webhooks
+from trainshed.services import access, jobs, scheduling, transitions, uses, webhooks
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.services.jobs import Versions
@@ -42,6 +42,9 @@ def edit(patch: SweepPatch, tx: Transaction, sweep: SweepRow) -> None:
         creation.check_limits(limits, sweep.algorithm, has_objective=sweep.objective is not None)
     if changes:
         state.edit(tx, sweep, **changes)
+    if "visibility" in changes:
+        differing = (JobRow.sweep_id == sweep.id) & (JobRow.visibility != sweep.visibility)
+        transitions.edit_all(tx, differing, visibility=sweep.visibility)
 
 
 def cancel(tx: Transaction, sweep: SweepRow) -> None:
