@@ -13,7 +13,7 @@ from trainshed.services import (
     blobs,
     jobs,
     leases,
-    logs,
+    log_writing,
     metrics,
     reconcile,
     scheduling,
@@ -72,7 +72,7 @@ def test_a_heartbeat_renews_the_lease_and_leaves_the_version_alone(rig, backend)
     [
         lambda backend, claim: attempts.finish(backend, claim, Ending(Outcome.SUCCEEDED)),
         lambda backend, claim: attempts.report(backend, claim, attempts.Status("training"), None),
-        lambda backend, claim: logs.append(backend, claim, Stream.STDOUT, 0, b"late"),
+        lambda backend, claim: log_writing.append(backend, claim, Stream.STDOUT, 0, b"late"),
         lambda backend, claim: metrics.record(backend, claim, [], None),
         lambda backend, claim: artifacts.save_checkpoint(backend, claim, {}),
     ],

@@ -3,12 +3,12 @@ import random
 import pytest
 
 from trainshed.schemas.logs import Stream
-from trainshed.services import blobs, logs
+from trainshed.services import blobs, log_writing, logs
 
 
 def gather(backend, claim, start, content):
     blob = blobs.write(backend, "logs", [content], claim.rank)
-    logs.gather(backend, claim, Stream.STDOUT, start, blob)
+    log_writing.gather(backend, claim, Stream.STDOUT, start, blob)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -22,7 +22,7 @@ def test_any_range_is_exact_even_when_chunks_were_sent_twice_after_lost_answers(
             gather(backend, claim, gathered, content[gathered:])
             gathered = len(content) if answered else gathered
         else:
-            logs.append(backend, claim, Stream.STDOUT, sent, content[sent:])
+            log_writing.append(backend, claim, Stream.STDOUT, sent, content[sent:])
         sent = len(content) if answered else sent
         start, stop = sorted(dice.choices(range(len(content) + 1), k=2))
         assert logs.extent(backend, log).size == len(content)

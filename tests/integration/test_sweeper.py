@@ -5,7 +5,7 @@ from trainshed.domain.errors import Unavailable
 from trainshed.domain.states import Outcome
 from trainshed.schemas.datafiles import UploadQuery
 from trainshed.schemas.logs import Stream
-from trainshed.services import artifacts, attempts, blobs, datafiles, logs, training_jobs
+from trainshed.services import artifacts, attempts, blobs, datafiles, log_writing, training_jobs
 from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
 from trainshed.services.idempotency import Once
@@ -64,7 +64,7 @@ def test_a_replaced_checkpoint_goes_while_the_job_still_runs_but_files_it_shares
 
 def test_deleting_a_job_leaves_nothing_of_it(rig, backend):
     claim = rig.running()
-    logs.gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
+    log_writing.gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
     files = {Folder.MODEL: {"m": write(backend, claim, b"model")}}
     attempts.finish(backend, claim, Ending(Outcome.SUCCEEDED, files=files))
     sweep_after_the_grace_period(rig)
@@ -80,7 +80,7 @@ def test_deleting_a_job_leaves_nothing_of_it(rig, backend):
 def test_a_piece_of_log_that_was_sent_twice_is_kept_once(rig, backend):
     claim = rig.running()
     for _ in range(2):
-        logs.gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
+        log_writing.gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
     sweep_after_the_grace_period(rig)
     assert stored(backend) == [b"log"]
 

@@ -4,7 +4,7 @@ from tests.support.rig import ADMIN
 from trainshed.domain.states import Outcome
 from trainshed.schemas.datafiles import UploadQuery
 from trainshed.schemas.logs import Stream
-from trainshed.services import attempts, blobs, datafiles, logs
+from trainshed.services import attempts, blobs, datafiles, log_writing
 from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
 from trainshed.services.idempotency import Once
@@ -25,7 +25,7 @@ def files(backend, claim, content):
 
 
 def log(backend, claim, start, content, gap=range(0)):
-    logs.gather(
+    log_writing.gather(
         backend, claim, Stream.STDOUT, start, blobs.write(backend, "logs", [content], claim.rank), gap
     )
 

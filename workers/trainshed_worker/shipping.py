@@ -3,7 +3,7 @@
 import time
 
 from trainshed.schemas.logs import Stream
-from trainshed.services import blobs, logs
+from trainshed.services import blobs, log_writing
 from trainshed.services.backend import Backend
 from trainshed.services.leases import Claim
 from trainshed_worker import disks
@@ -39,7 +39,7 @@ class LogShipper:
         if not self.is_caught_up and not self._is_gathering_urgent():
             start, data = self._spool.read(self._sent, MAX_TAIL_BYTES)
             if start == self._sent:
-                logs.append(self._backend, self._claim, self._stream, start, data)
+                log_writing.append(self._backend, self._claim, self._stream, start, data)
                 self._sent, self._tail_chunks = start + len(data), self._tail_chunks + 1
 
     def gather_if_due(self) -> None:
@@ -59,6 +59,6 @@ class LogShipper:
             with disks.storing(self._backend):
                 blob = blobs.write(self._backend, "logs", [data], self._claim.rank)
             gap = range(spool.head_bytes, self._gap_stop)
-            logs.gather(self._backend, self._claim, self._stream, start, blob, gap)
+            log_writing.gather(self._backend, self._claim, self._stream, start, blob, gap)
             self._gathered, self._sent, self._tail_chunks = stop, max(self._sent, stop), 0
             self._gathered_at = time.monotonic()

@@ -8,36 +8,24 @@ import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, and_, bindparam, delete, select, text
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import ColumnElement, and_, select, text
 
 from trainshed.domain.errors import NotFound
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import JobKind, JobState, RankState
 from trainshed.schemas.logs import LogQuery, LogState, Stream
-from trainshed.services import access, blobs, leases, storage
+from trainshed.services import access
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
-from trainshed.services.blobs import Blob
 from trainshed.services.jobs import TABLES
-from trainshed.services.leases import Claim
-from trainshed.store.broker import Changed
-from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow, LogChunkRow, RankRow
 
 MAX_TAIL_BYTES = 8 * 1024 * 1024
 _CHUNKS_A_QUERY = 256
 _FIRST_WINDOW_BYTES = 64 * 1024
 # What falls into a gap is swept soon, or a runaway program could still fill the store.
-_GAP_GRACE_SECONDS = 60
-_NO_GAP = range(0)
-_INSERT = insert(LogChunkRow).on_conflict_do_nothing().returning(LogChunkRow.stop)
-_DROP_LIVE_TAIL = delete(LogChunkRow).where(
-    *(getattr(LogChunkRow, name) == bindparam(name) for name in ("job_id", "attempt", "rank", "stream")),
-    LogChunkRow.stop > bindparam("start"),
-    LogChunkRow.stop <= bindparam("stop"),
-    LogChunkRow.blob_key.is_(None),
-)
+GAP_GRACE_SECONDS = 60
+NO_GAP = range(0)
 # One statement has one snapshot, in which whatever has ended has published everything. Subqueries, unlike
 # joins, look each log up by index whatever Postgres expects.
 _EXTENTS = text("""
@@ -73,45 +61,6 @@ class Log:
 class Extent:
     size: int
     state: LogState
-
-
-def append(backend: Backend, claim: Claim, stream: Stream, start: int, data: bytes) -> None:
-    """Add to the live tail. Sending the same bytes twice is harmless."""
-    with backend.transaction() as tx:
-        leases.hold(tx, claim)
-        _insert(tx, Log(claim.rank, stream), start, len(data), data=data)
-
-
-def gather(
-    backend: Backend, claim: Claim, stream: Stream, start: int, blob: Blob, gap: range = _NO_GAP
-) -> None:
-    """Let a blob stand for the bytes from `start` on, in place of the live tail that it covers.
-
-    The bytes in `gap` are given up. It begins where a blob ends, and only ever grows.
-    """
-    log = Log(claim.rank, stream)
-    with backend.transaction() as tx:
-        job, _ = leases.hold(tx, claim)
-        covered = {**vars(log.rank), "stream": stream, "start": start, "stop": start + blob.size}
-        tx.connection().execute(_DROP_LIVE_TAIL, covered)
-        blobs.adopt(tx, [blob.key])
-        if _insert(tx, log, start, blob.size, blob_key=blob.key):
-            storage.record(tx, job.user_id, storage.Part.LOGS, blob.size)
-        else:
-            blobs.release(backend, tx, [blob.key])  # sent twice
-        if gap:
-            inside = delete(LogChunkRow).where(_of(log), LogChunkRow.stop.between(gap.start + 1, gap.stop))
-            chunks = inside.returning(LogChunkRow.blob_key, LogChunkRow.stop - LogChunkRow.start)
-            dropped = {key: size for key, size in tx.connection().execute(chunks) if key}
-            blobs.release(backend, tx, dropped, _GAP_GRACE_SECONDS)
-            storage.record(tx, job.user_id, storage.Part.LOGS, -sum(dropped.values()))
-            _insert(tx, log, gap.start, len(gap))
-
-
-def _insert(tx: Transaction, log: Log, start: int, size: int, **content: str | bytes) -> bool:
-    chunk = {**vars(log.rank), "stream": log.stream, "start": start, "stop": start + size, **content}
-    tx.outbox.append(Changed(log.topic))
-    return tx.connection().scalar(_INSERT, chunk) is not None
 
 
 def locate(
@@ -153,8 +102,8 @@ def gap_of(backend: Backend, log: Log) -> range:
     """The offsets of the bytes that are no longer kept."""
     empty = LogChunkRow.data.is_(None) & LogChunkRow.blob_key.is_(None)
     with backend.transaction() as tx:
-        row = tx.scalar(select(LogChunkRow).where(_of(log), empty))
-    return range(row.start, row.stop) if row else _NO_GAP
+        row = tx.scalar(select(LogChunkRow).where(chunks_of(log), empty))
+    return range(row.start, row.stop) if row else NO_GAP
 
 
 def gap_marker(missing: int) -> bytes:
@@ -164,12 +113,14 @@ def gap_marker(missing: int) -> bytes:
 def read(backend: Backend, log: Log, start: int, stop: int) -> Generator[bytes]:
     """With a marker in place of those bytes that lie in the gap."""
     while start < stop:
-        following = select(LogChunkRow).where(_of(log), LogChunkRow.stop > start).order_by(LogChunkRow.stop)
+        following = (
+            select(LogChunkRow).where(chunks_of(log), LogChunkRow.stop > start).order_by(LogChunkRow.stop)
+        )
         with backend.transaction() as tx:
             chunks = tx.scalars(following.limit(_CHUNKS_A_QUERY)).all()
         if not chunks:
             raise NotFound(f"The job {log.rank.job_id} was deleted during the download.")
-        stale_at = time.monotonic() + _GAP_GRACE_SECONDS / 2
+        stale_at = time.monotonic() + GAP_GRACE_SECONDS / 2
         for chunk in chunks:
             first, last = start - chunk.start, min(stop, chunk.stop) - chunk.start
             if chunk.blob_key is not None:
@@ -212,7 +163,7 @@ def start_of_tail(backend: Backend, log: Log, size: int, lines: int) -> int:
     return gap.start if floor == gap.stop else floor
 
 
-def _of(log: Log) -> ColumnElement[bool]:
+def chunks_of(log: Log) -> ColumnElement[bool]:
     return and_(
         LogChunkRow.job_id == log.rank.job_id,
         LogChunkRow.attempt == log.rank.attempt,
