@@ -33,10 +33,9 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
             prefix = context.control.wait_for(partial(caffe.prefix, settings))
             return Provided(prefix / "bin", [prefix])
         case PythonRuntime():
-            prefix, interpreter_paths = user_environments.provide(context, runtime)
+            prefix, interpreter_paths, is_plain = user_environments.provide(context, runtime)
             downloads = user_environments.download_cache(context)
             variables = {"VIRTUAL_ENV": str(prefix), "XDG_CACHE_HOME": str(downloads)}
-            is_plain = prefix == python.plain_environment(settings)
             return Provided(prefix / "bin", [prefix, *interpreter_paths], variables, [downloads], is_plain)
         case PinnedRuntime(name):
             prefix = context.control.wait_for(partial(pinned.prefix, settings, name))

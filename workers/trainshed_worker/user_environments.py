@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from trainshed.domain.errors import JobFailure
 from trainshed.runtimes import python
@@ -23,6 +24,14 @@ from trainshed_worker.supervision import StopPolicy, supervise
 MAX_REQUIREMENTS_BYTES = 8 * 1024 * 1024
 _REQUIREMENTS_FILE = "requirements.txt"
 _KEPT_BUILD_OUTPUT = 4000
+
+
+class Environment(NamedTuple):
+    prefix: Path
+    interpreter_paths: list[Path]
+    """What else a sandbox must show for it to start."""
+    is_plain: bool
+    """Nothing was asked for, so it is the worker's Python with the machine's packages."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +56,7 @@ class _Order:
         return [self.interpreter.parents[1]] if self.interpreter else python.interpreter_paths()
 
 
-def provide(context: RankContext, runtime: PythonRuntime) -> tuple[Path, list[Path]]:
-    """The environment, and what else a sandbox must show for its interpreter to start."""
+def provide(context: RankContext, runtime: PythonRuntime) -> Environment:
     settings, code = context.backend.settings, context.workspace.paths().code
     listing = _read_listing(code / _REQUIREMENTS_FILE)
     names_files = first_local_requirement((listing or b"").decode("utf-8-sig", "replace"))
@@ -57,9 +65,10 @@ def provide(context: RankContext, runtime: PythonRuntime) -> tuple[Path, list[Pa
         interpreter = context.control.wait_for(partial(python.other_interpreter, settings, runtime.version))
     order = _Order(interpreter, runtime.requirements, listing, code if names_files else None)
     if not (order.interpreter or order.lines or order.listing):
-        return python.plain_environment(settings), order.interpreter_paths
+        return Environment(python.plain_environment(settings), order.interpreter_paths, is_plain=True)
     prefix = settings.cache_dir / "environments" / context.assignment.realm / order.fingerprint
-    return caching.use(context, prefix, lambda _: _build(context, order, prefix)), order.interpreter_paths
+    caching.use(context, prefix, lambda _: _build(context, order, prefix))
+    return Environment(prefix, order.interpreter_paths, is_plain=False)
 
 
 def download_cache(context: RankContext) -> Path:

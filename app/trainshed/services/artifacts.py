@@ -82,15 +82,20 @@ def content(backend: Backend, caller: Caller, job_id: str, path: str) -> NamedBl
         return _named_blob(tx, access.readable(tx, caller, TrainingJobRow, job_id), path)
 
 
+def require_model(job: JobRow) -> None:
+    if not job.state.is_final:
+        raise Conflict(f"The job is {job.state}, and has no model yet. Wait for it.", code="not_finished")
+    if not job.has_model:
+        raise NotFound(f"The job ended as {job.state} and left no model.", code="no_model")
+
+
 def model(backend: Backend, caller: Caller, job_id: str) -> NamedBlob | ModelFolder:
     with backend.transaction() as tx:
         job = access.readable(tx, caller, TrainingJobRow, job_id)
-        if job.finished_at is None:
-            raise Conflict(f"The job is {job.state}, and has no model yet. Wait for it.", code="not_finished")
-        if not job.has_model:
-            raise NotFound(f"The job ended as {job.state} and left no model.", code="no_model")
+        require_model(job)
         if name := TRAINERS[tx.get_one(SolverRow, job.solver_id).spec["trainer"]].model_file:
             return _named_blob(tx, job, Folder.MODEL + name)
+        assert job.finished_at is not None
         return ModelFolder(_model_files(backend, job_id), job.finished_at)
 
 

@@ -133,9 +133,8 @@ def stop_peers_of(tx: Transaction, worker_id: str) -> None:
         ranks = _live_ranks(tx, job_id)
         if worker_id in {rank.worker_id for rank in ranks}:
             for rank in ranks:
-                if rank.worker_id != worker_id and not rank.stop_requested:
-                    rank.stop_requested = True
-                    tx.outbox.append(CheckIn(rank.worker_id))
+                if rank.worker_id != worker_id:
+                    _tell_to_stop(tx, rank)
 
 
 def ask_to_stop(backend: Backend, tx: Transaction, job: JobRow, intent: Intent) -> None:
@@ -172,9 +171,14 @@ def _stop_ranks(tx: Transaction, job: JobRow) -> None:
     for rank in _live_ranks(tx, job.id):
         if rank.claim is None:
             _close(rank, Outcome.INTERRUPTED, STOP_REQUESTED)
-        elif not rank.stop_requested:
-            rank.stop_requested = True
-            tx.outbox.append(CheckIn(rank.worker_id))
+        else:
+            _tell_to_stop(tx, rank)
+
+
+def _tell_to_stop(tx: Transaction, rank: RankRow) -> None:
+    if not rank.stop_requested:
+        rank.stop_requested = True
+        tx.outbox.append(CheckIn(rank.worker_id))
 
 
 def _conclude_if_over(backend: Backend, tx: Transaction, job: JobRow) -> None:

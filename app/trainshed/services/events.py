@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from sqlalchemy import select
 
-from trainshed.domain.errors import InvalidInput, NotFound
+from trainshed.domain.errors import InvalidInput
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Document
@@ -67,8 +67,7 @@ class Feed:
             self._last_move = tx.get(TransitionRow, (job_id, self._place.version))
         if last_event_id and self._last_move is None:
             raise _unknown_event()
-        if query.rank >= job.nodes:
-            raise NotFound(f"There is no rank {query.rank}; the last is {job.nodes - 1}.")
+        logs.require_rank(job, query.rank)
 
     @property
     def topics(self) -> list[str]:

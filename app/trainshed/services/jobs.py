@@ -28,15 +28,15 @@ def require_version(row: JobRow | SweepRow | DatafileRow | SolverRow, versions: 
 
 
 def cancel(backend: Backend, caller: Caller, kind: JobKind, id: str, versions: Versions) -> None:
-    _control(backend, caller, kind, id, versions, request_cancel)
+    _control(backend, caller, kind, id, versions, _require_cancellable, request_cancel)
 
 
 def pause(backend: Backend, caller: Caller, id: str, versions: Versions) -> None:
-    _control(backend, caller, JobKind.TRAINING, id, versions, request_pause)
+    _control(backend, caller, JobKind.TRAINING, id, versions, _require_going, request_pause)
 
 
 def resume(backend: Backend, caller: Caller, id: str, versions: Versions) -> None:
-    _control(backend, caller, JobKind.TRAINING, id, versions, request_resume)
+    _control(backend, caller, JobKind.TRAINING, id, versions, _require_going, request_resume)
 
 
 def _control(
@@ -45,23 +45,33 @@ def _control(
     kind: JobKind,
     id: str,
     versions: Versions,
+    require: Callable[[JobRow], None],
     request: Callable[[Backend, Transaction, JobRow], None],
 ) -> None:
     def decision(tx: Transaction) -> None:
         job = access.changeable(tx, caller, TABLES[kind], id)
         require_version(job, versions)
-        if request is request_cancel and JobState.CANCELLED in (job.state, job.requested_state):
-            return
-        if job.state.is_final:
-            raise Conflict(f"The {job.noun} has already ended as {job.state}.", code="already_finished")
-        if request is not request_cancel and _is_ending(job):
-            raise Conflict(
-                f"The {job.noun} is being stopped, to end as {job.requested_state}.", code="stopping"
-            )
+        require(job)
         request(backend, tx, job)
 
     transitions.decide(backend, decision)
     scheduling.after_release(backend, kind)
+
+
+def _require_cancellable(job: JobRow) -> None:
+    if job.state in (JobState.SUCCEEDED, JobState.FAILED):
+        raise _already_ended(job)
+
+
+def _require_going(job: JobRow) -> None:
+    if job.state.is_final:
+        raise _already_ended(job)
+    if _is_ending(job):
+        raise Conflict(f"The {job.noun} is being stopped, to end as {job.requested_state}.", code="stopping")
+
+
+def _already_ended(job: JobRow) -> Conflict:
+    return Conflict(f"The {job.noun} has already ended as {job.state}.", code="already_finished")
 
 
 def request_cancel(backend: Backend, tx: Transaction, job: JobRow, reason: Reason = CANCELLED) -> None:

@@ -73,9 +73,13 @@ def locate(
     attempt = query.attempt or (upcoming if query.follow else latest)
     if attempt > upcoming:
         raise NotFound(f"There is no attempt {attempt}; the latest is {latest}.")
-    if query.rank >= job.nodes:
-        raise NotFound(f"There is no rank {query.rank}; the last is {job.nodes - 1}.")
+    require_rank(job, query.rank)
     return Log(RankId(job_id, attempt, query.rank), stream)
+
+
+def require_rank(job: JobRow, rank: int) -> None:
+    if rank >= job.nodes:
+        raise NotFound(f"There is no rank {rank}; the last is {job.nodes - 1}.")
 
 
 def extent(backend: Backend, log: Log) -> Extent:

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 
-from trainshed.domain.errors import Conflict, NotFound
 from trainshed.schemas.manifests import (
     DatafileRecord,
     DatasetRecord,
@@ -25,10 +24,7 @@ from trainshed.trainers.registry import SPEC, TRAINERS, Spec
 def get(backend: Backend, caller: Caller, job_id: str) -> Manifest:
     with backend.transaction() as tx:
         job = access.readable(tx, caller, TrainingJobRow, job_id)
-        if not job.state.is_final:
-            raise Conflict(f"The job is {job.state}, and has no model yet. Wait for it.", code="not_finished")
-        if not job.has_model:
-            raise NotFound(f"The job ended as {job.state} and left no model.", code="no_model")
+        artifacts.require_model(job)
         solver = tx.get_one(SolverRow, job.solver_id)
         spec = SPEC.validate_python(solver.spec)
         files = {
