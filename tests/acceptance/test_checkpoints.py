@@ -13,6 +13,14 @@ def test_a_checkpoint_is_saved_while_the_job_runs_without_its_unfinished_files(u
     user.wait(user.cancel(job))
 
 
+def test_a_checkpoint_written_just_before_a_stop_is_kept_without_a_handler(user):
+    script = "cd $TRAINSHED_CHECKPOINT_DIR; sleep 0.5; echo whole > s.tmp; mv s.tmp s; echo saved; sleep 600"
+    job = user.submit(shell(script))
+    user.wait_for_log(job, b"saved")
+    assert user.wait(user.cancel(job))["exit_code"] == 143
+    assert user.artifact(job, "checkpoint/s") == b"whole\n"
+
+
 def test_a_change_that_leaves_size_and_time_alone_is_still_saved_at_the_end(user):
     script = """
     cd $TRAINSHED_CHECKPOINT_DIR; echo old > w; cp -p w $TMPDIR/stamp

@@ -80,7 +80,7 @@ def test_a_stop_in_the_middle_of_a_write_keeps_the_checkpoint_before(user, servi
     script = """
     cd $TRAINSHED_CHECKPOINT_DIR; echo whole > state
     until [ -e $HOME/go ]; do sleep 0.05; done
-    : > state; echo writing; while :; do printf . >> state; sleep 0.01; done
+    exec 3>> state; printf . >&3; echo writing; while :; do printf . >&3; done
     """
     job = user.submit(shell(script))
     until(lambda: user.items(job, "artifacts"))

@@ -34,14 +34,19 @@ def sandbox(request, tmp_path):
 
 @pytest.fixture
 def run(sandbox, tmp_path):
-    def run(script, *, stop_after=None, grace=60, stop_signal=signal.SIGTERM, **fields):
+    def run(script, *, stop_after=None, grace=60, stop_signal=signal.SIGTERM, writes_until=b"", **fields):
         """Return the exit and stdout, and see that no process is left."""
         output, mark = bytearray(), secrets.token_hex(8)
         env, readable = {"PATH": SYSTEM_PATH, "MARK": mark}, interpreter.interpreter_paths()
         command = sandboxes.Command(
             ["sh", "-c", script], tmp_path, env, tmp_path, [tmp_path], readable, **fields
         )
-        policy = StopPolicy(lambda: stop_after is not None and stop_after in output, stop_signal, grace)
+        policy = StopPolicy(
+            lambda: stop_after is not None and stop_after in output,
+            stop_signal,
+            grace,
+            lambda: writes_until not in output,
+        )
         ended = supervise(
             sandbox, command, {Stream.STDOUT: output.extend, Stream.STDERR: lambda _: None}, policy
         )
@@ -90,6 +95,12 @@ def test_a_trainer_under_a_wrapper_that_dies_at_once_still_gets_to_save(run):
 def test_what_ignores_the_signal_is_killed_after_the_grace_period(run):
     ended, _ = run("trap '' TERM; setsid sleep 600 & echo ready; sleep 600", stop_after=b"ready", grace=0.2)
     assert (ended.stopped, ended.killed, ended.code) == (True, True, 137)
+
+
+def test_the_signal_is_put_off_during_a_write_but_not_for_ever(run):
+    ended, _ = run("echo ready; sleep 600", stop_after=b"ready", writes_until=b"never")
+    assert (ended.stopped, ended.code, ended.signalled_at_rest) == (True, 143, False)
+    assert run("echo ready; sleep 600", stop_after=b"ready")[0].signalled_at_rest
 
 
 def test_a_program_that_floods_its_output_can_still_be_stopped(run):

@@ -19,7 +19,6 @@ class Steps:
         self._streams = {
             stream: MaskedStream(mask, tee.write) for stream, tee in context.reporter.tees.items()
         }
-        self._was_writing_when_stopped: bool | None = None
         self.exit_code: int | None = None
         self.left_a_whole_checkpoint = False
 
@@ -48,12 +47,14 @@ class Steps:
 
         def stop_wanted() -> bool:
             context.control.require_ours()
-            wanted = context.control.stop_reason is not None or plan.reader.failure is not None
-            if wanted and self._was_writing_when_stopped is None:
-                self._was_writing_when_stopped = self._checkpoints.is_being_written()
-            return wanted
+            return context.control.stop_reason is not None or plan.reader.failure is not None
 
-        policy = StopPolicy(stop_wanted, plan.stop_signal, context.backend.settings.stop_grace_seconds)
+        def is_writing() -> bool:
+            return not plan.renames_checkpoints and self._checkpoints.is_being_written()
+
+        policy = StopPolicy(
+            stop_wanted, plan.stop_signal, context.backend.settings.stop_grace_seconds, is_writing
+        )
         ended = supervise(
             context.sandbox, command, {name: each.write for name, each in self._streams.items()}, policy
         )
@@ -66,4 +67,4 @@ class Steps:
         """A signal cuts a write short. But often ours ends only a wrapper shell, and the trainer saves."""
         if ended.killed or disks.is_full(self._context.workspace.job):
             return False
-        return ended.code <= _SIGNALLED_ABOVE or self._was_writing_when_stopped is False
+        return ended.code <= _SIGNALLED_ABOVE or ended.signalled_at_rest

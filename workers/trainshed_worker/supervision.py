@@ -21,6 +21,7 @@ _READ_BYTES = 1024 * 1024
 # A signal sent before the warden has started the program would reach nobody.
 _START_SECONDS = 0.5
 _SHUTDOWN_SECONDS = 3
+_PATIENCE_SECONDS = 2
 
 Sink = Callable[[bytes], None]
 
@@ -30,6 +31,8 @@ class StopPolicy:
     wanted: Callable[[], bool]
     stop_signal: signal.Signals = signal.SIGTERM
     grace_seconds: float = 0
+    is_writing: Callable[[], bool] = lambda: False
+    """Whether a signal now could cut a write short. If so, it is put off for a moment."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Exit:
     """It had no chance to finish what it was writing."""
     excess_use_mb: int | None = None
     """The memory that it used, if it was killed for that."""
+    signalled_at_rest: bool = False
+    """Our signal came while it was not writing."""
 
     def describe(self) -> str:
         with suppress(ValueError):
@@ -74,7 +79,7 @@ def supervise(sandbox: Sandbox, command: Command, sinks: Mapping[Stream, Sink], 
         time.sleep(_SHUTDOWN_SECONDS)
         return Exit(128 - code, stopped=policy.wanted(), killed=True)
     killed = stopper.killed or code == 128 + signal.SIGKILL
-    return Exit(code, stopper.deadline is not None, killed, excess_use_mb)
+    return Exit(code, stopper.wanted_since is not None, killed, excess_use_mb, stopper.signalled_at_rest)
 
 
 def _forward(pipes: selectors.BaseSelector) -> bool:
@@ -93,7 +98,9 @@ class _Stopper:
     def __init__(self, warden: subprocess.Popen[bytes], policy: StopPolicy) -> None:
         self._warden, self._policy = warden, policy
         self._next_look = time.monotonic() + _START_SECONDS
-        self.deadline: float | None = None
+        self._deadline: float | None = None
+        self.wanted_since: float | None = None
+        self.signalled_at_rest = False
         self.killed = False
 
     def advance(self) -> None:
@@ -103,15 +110,20 @@ class _Stopper:
         self._next_look = now + _TICK_SECONDS
         if not self._policy.wanted():
             return
-        if self.deadline is None:
-            self.deadline = now + self._policy.grace_seconds
+        self.wanted_since = self.wanted_since or now
+        if self._deadline is None:
+            is_writing = self._policy.is_writing()
+            if is_writing and now < self.wanted_since + _PATIENCE_SECONDS:
+                return
+            self.signalled_at_rest = not is_writing
+            self._deadline = now + self._policy.grace_seconds
             # Frozen, the warden cannot tear the tree down when a wrapper shell dies of the signal while
             # the trainer under it is still writing a checkpoint.
             self._warden.send_signal(signal.SIGSTOP)
             self._signal_tree(self._policy.stop_signal)
         elif not self._tree():
             self._warden.send_signal(signal.SIGCONT)
-        elif now >= self.deadline:
+        elif now >= self._deadline:
             self.kill()
 
     def kill(self) -> None:

@@ -173,6 +173,8 @@ class Plan:
     """Files that rank 0's success must leave, by their name under `model/`."""
     select_checkpoint: Callable[[Sequence[str]], Sequence[str]] = list
     """Given the paths in the checkpoint folder, those that together are worth saving."""
+    renames_checkpoints: bool = False
+    """Each checkpoint appears whole, by one rename, so that no signal can leave half of one."""
 
 
 class Trainer(Protocol[SpecT]):

@@ -100,6 +100,7 @@ def _plan(site: Site, task: Training | Prediction, program: str, phase: str) -> 
         reader=LdaReader(),
         files={site.paths.code / TASK_FILE: json.dumps(asdict(task))},
         readable=[_PROGRAMS],
+        renames_checkpoints=True,
         # The E-step multiplies small matrices, where more threads only spin.
         env={"PYTHONPATH": str(_PROGRAMS.parent), "OPENBLAS_NUM_THREADS": "1"},
     )

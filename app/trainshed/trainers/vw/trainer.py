@@ -80,6 +80,7 @@ class VwTrainer:
             reads_shard=True,
             model_files={_MODEL_FILE: model},
             select_checkpoint=snapshots.newest,
+            renames_checkpoints=True,
         )
 
     def check_prediction(self, recipe: Recipe[VwSpec]) -> None:
