@@ -59,9 +59,11 @@ def test_work_that_names_a_pending_import_waits_and_the_credentials_show_nowhere
 
 
 def test_a_failed_import_fails_the_work_that_waits_with_its_reason(user, web):
-    datafile = user.create("datafiles/imports", url=f"{web.origin}/solver.prototxt")
-    job = user.run(shell("true", code_datafile_id=datafile["id"]))
-
+    refusal = web.held(b"", answer(status=404))
+    datafile = user.create("datafiles/imports", url=web.serve("/solver.prototxt", refusal))
+    job = user.submit(shell("true", code_datafile_id=datafile["id"]))
+    refusal.release()
+    job = user.wait(job)
     failed = read(user, datafile)
     assert (failed["state"], failed["size"], failed["reason"]["code"]) == ("failed", None, "server_refused")
     assert job["reason"]["code"] == "input_failed"

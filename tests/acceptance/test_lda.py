@@ -6,12 +6,12 @@ import re
 import tarfile
 
 import numpy as np
-import psutil
 import pytest
 
 from tests.support.archives import tar_of
 from tests.support.lda import THEMES, dataset, documents, in_runtime, lda, needs_gensim
 from tests.support.predictions import predict
+from tests.support.ranks import program
 from tests.support.waiting import until
 
 pytestmark = needs_gensim
@@ -157,18 +157,11 @@ def test_a_retry_does_not_resume_from_a_checkpoint_that_contradicts_its_params(u
         assert re.search(rb"progress: (\d+)", user.log(retry))[1] == b"0"
 
 
-def test_a_killed_rank_takes_the_blame_and_not_the_one_that_lost_it(service, user):
+def test_a_killed_rank_takes_the_blame_and_not_the_one_that_lost_it(user):
     params = OPTIONS | {"passes": 10**9}
     job = user.submit(lda(), dataset_id=dataset(user, train=TRAIN), params=params, nodes=2)
     until(lambda: user.job(job)["metrics"], 300)
-    [victim] = [
-        process
-        for process in psutil.Process(service.workers[0].record["pid"]).children(recursive=True)
-        if process.cmdline()[1:] == ["-B", "-s", "-m", "programs.train"]
-        and {"TRAINSHED_JOB_ID": job["id"], "TRAINSHED_RANK": "1"}.items() <= process.environ().items()
-    ]
-    victim.kill()
-
+    program(job, 1, "-B", "-s", "-m", "programs.train").kill()
     reason = user.wait(job)["reason"]
     assert reason["code"] == "program_failed"
     assert reason["message"].startswith("Rank 1 failed first")

@@ -62,8 +62,14 @@ def small(tmp_path_factory, postgres, redis):
         yield service
 
 
+def wait_until_tidy(service):
+    until(lambda: not list(service.disk.glob("data/work/*/job_*")))
+
+
 @pytest.fixture
 def admin(small):
+    """With the disk to itself. A job's files go only after it has ended."""
+    wait_until_tidy(small)
     return small.admin
 
 
@@ -106,7 +112,7 @@ FILL = "cat /dev/zero > $TRAINSHED_CHECKPOINT_DIR/half"
 def test_a_full_disk_fails_the_job_saves_no_half_checkpoint_and_the_worker_lives_on(small, admin, script):
     job = admin.run(shell(script))
     assert (job["state"], job["reason"]["code"], admin.items(job, "artifacts")) == ("failed", "disk_full", [])
-    until(lambda: not list(small.disk.glob("data/work/*/job_*")))
+    wait_until_tidy(small)
     admin.succeed(shell("head -c 10000000 /dev/zero > file"))
 
 

@@ -56,13 +56,14 @@ def test_a_job_can_be_followed_through_both_logs_which_hold_no_credential(servic
     job = user.wait(response.json())
     refused = user.expect(404, "GET", f"/v1/{user.token}%0Aforged", params={"token": user.token})
     until(lambda: refused.headers["X-Request-Id"] in service.api.log.read_text())
-    api, worker = (each.log.read_text(errors="replace") for each in (service.api, service.workers[0]))
+    until(lambda: f"job_id={job['id']} attempt=1".encode() in service.workers[0].log.read_bytes())
+    api, worker = service.api.log.read_text(), service.workers[0].log.read_bytes()
     [line] = [line for line in api.splitlines() if response.headers["X-Request-Id"] in line]
     assert (
         f"user_id={job['user_id']} job_id={job['id']} method=POST route=/v1/training-jobs status=201" in line
     )
-    assert f"job_id={job['id']} attempt=1" in worker
-    assert [text for text in (user.token, "a-secret-value", "forged") if text in api + worker] == []
+    hidden = (user.token, "a-secret-value", "forged")
+    assert [text for text in hidden if text in api or text.encode() in worker] == []
 
 
 def test_a_quota_refuses_what_is_new_until_something_is_deleted(service, user):
@@ -144,8 +145,10 @@ def down(service):
 def frozen(service):
     """The test's own Postgres, with the backends that serve the API."""
     pid = int((service.directory / "postgres/postgres/postmaster.pid").read_text().split()[0])
-    processes = [postmaster := psutil.Process(pid), *postmaster.children()]
+    processes = [postmaster := psutil.Process(pid)]
     try:
+        postmaster.suspend()  # first, or it might start a backend that the list lacks
+        processes += postmaster.children()
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.suspend()
@@ -184,9 +187,13 @@ def test_a_token_that_calls_too_fast_is_told_to_wait_and_the_client_does(own):
 
 def test_the_api_applies_retention_by_itself(own):
     user = own.admin.new_user()
-    job = user.cancel(user.submit(command("true")))
+    job = user.submit(command("true"))
+    path = f"/v1/training-jobs/{job['id']}"
+    user.expect(200, "PATCH", path, json={"pinned": True})  # or it might be gone before the cancel answers
+    user.cancel(job)
+    user.expect(200, "PATCH", path, json={"pinned": False})
     until(lambda: f"Deleted the training job {job['id']}" in own.api.log.read_text())
-    user.expect(404, "GET", f"/v1/training-jobs/{job['id']}")
+    user.expect(404, "GET", path)
 
 
 def test_a_fault_is_logged_as_json_under_the_id_that_the_caller_got(own):
@@ -198,7 +205,8 @@ def test_a_fault_is_logged_as_json_under_the_id_that_the_caller_got(own):
     assert response.headers["X-Request-Id"] == "from-the-proxy"
     replaced = user.expect(200, "GET", "/healthz", headers={"X-Request-Id": "a b=c"}).headers["X-Request-Id"]
     until(lambda: replaced.startswith("req_") and replaced in own.api.log.read_text())
-    entries = [json.loads(line) for line in own.api.log.read_text().splitlines()]
+    *whole_lines, _ = own.api.log.read_text().split("\n")
+    entries = [json.loads(line) for line in whole_lines]
     answer, fault = (each for each in entries if each.get("request_id") == "from-the-proxy")
     assert (answer["route"], answer["status"]) == ("/v1/solvers", 500)
     assert "UndefinedTable" in fault["exception"]

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.leaks import places_that_hold
 from tests.support.user import python, shell
+from tests.support.waiting import until
 
 SHOW_DIGEST = shell('printf %s "$TOKEN" | sha256sum | tee "$TRAINSHED_MODEL_DIR/digest"', secrets=["TOKEN"])
 CARELESS = """
@@ -56,9 +57,9 @@ def test_a_job_gets_its_secret_which_is_then_in_no_dump_response_or_log(service,
     user.expect(422, "PUT", "/v1/secrets/TOKEN", json={"value": [value]})
     assert [body for body in bodies if value.encode() in body] == []
     assert any(b"event: log" in body and b"Bearer ***" in body for body in bodies)
-    assert places_that_hold(service, value) == []
     # The search does find what the same job printed beside it.
-    assert places_that_hold(service, "401 for Bearer") == ["database", service.workers[0].log.name]
+    until(lambda: places_that_hold(service, "401 for Bearer") == ["database", service.workers[0].log.name])
+    assert places_that_hold(service, value) == []
 
 
 def test_a_secret_is_set_rotated_and_deleted_under_the_same_solver(user):
