@@ -13,6 +13,7 @@ from tests.support.service import outside_environment
 CHECKOUT = Path(__file__).parents[2]
 UV = find_uv_bin()
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+NOTES_OF_ORIGIN = {"RECORD", "direct_url.json", "uv_cache.json", "uv_build.json"}
 
 JOB = """\
 solver:
@@ -59,18 +60,27 @@ def repository(tmp_path_factory):
     return copy
 
 
-def built_wheel(repository, scratch):
-    call(UV, "build", "--python", sys.executable, "--out-dir", scratch / "dist", repository)
-    [wheel] = (scratch / "dist").glob("*.whl")
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    dist = tmp_path_factory.mktemp("dist")
+    call(UV, "build", "--python", sys.executable, "--out-dir", dist, repository)
+    [wheel] = dist.glob("*.whl")
     return wheel
 
 
-def git_url(repository, scratch):
-    return f"git+{repository.as_uri()}"
+def test_installing_from_git_gives_the_same_files_as_the_wheel(repository, wheel, tmp_path):
+    def installed(source, target):
+        install = [UV, "pip", "install", "--python", sys.executable, "--no-deps", "--target", target]
+        call(*install, source, cwd=tmp_path)
+        files = (path for path in target.rglob("*") if path.is_file() and path.name not in NOTES_OF_ORIGIN)
+        return {str(path.relative_to(target)): path.read_bytes() for path in files}
+
+    from_git = installed(f"git+{repository.as_uri()}", tmp_path / "from-git")
+    assert "bin/trainshed" in from_git
+    assert from_git == installed(wheel, tmp_path / "from-wheel")
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_an_installed_trainshed_trains_beside_the_users_own_app_and_workers(source, repository, tmp_path):
+def test_an_installed_trainshed_trains_beside_the_users_own_app_and_workers(wheel, tmp_path):
     environment, project = tmp_path / "environment", tmp_path / "project"
     call(UV, "venv", "--python", sys.executable, environment, cwd=tmp_path)
     install = [
@@ -82,7 +92,7 @@ def test_an_installed_trainshed_trains_beside_the_users_own_app_and_workers(sour
         "-c",
         CHECKOUT / "constraints.txt",
     ]
-    call(*install, source(repository, tmp_path), cwd=tmp_path)
+    call(*install, wheel, cwd=tmp_path)
     project.mkdir()
     files = {"job.yaml": JOB, "app.py": APP, "workers.py": WORKERS, "numbers.txt": "1\n2\n6\n"}
     for name, text in (files | dict.fromkeys(["migrations.py", "celery.py"], MUST_NOT_BE_IMPORTED)).items():

@@ -1,4 +1,5 @@
 import random
+import re
 import sys
 from contextlib import ExitStack, closing
 from hashlib import sha256
@@ -118,8 +119,8 @@ def test_following_a_job_that_never_starts_ends_with_it(user):
         assert response.read() == b""
 
 
-def test_the_log_reaches_s3_while_the_job_runs_and_the_model_when_it_ends(start_service, s3):
-    service = start_service(s3=s3)
+def test_without_a_console_the_log_reaches_s3_while_the_job_runs_and_the_model_at_its_end(start_service, s3):
+    service = start_service(s3=s3, console_logs=False)
     bucket = service.settings["blob_url"].split("/")[2]
 
     def objects():
@@ -133,19 +134,20 @@ def test_the_log_reaches_s3_while_the_job_runs_and_the_model_when_it_ends(start_
     service.admin.succeed(shell("printf late >&2; printf weights > $TRAINSHED_MODEL_DIR/m"))
     assert objects() == {b"early\n", b"late", b"weights"}
 
+    until(lambda: b"attempt 1 succeeded" in service.workers[0].log.read_bytes())
+    assert b"early" not in service.workers[0].log.read_bytes()
+
 
 def test_the_worker_s_console_shows_each_line_after_the_job_s_id(service, user):
     job = user.succeed(shell(r"printf 'a\n\377b\n'; sleep 0.1; printf unfinished >&2"))
     prefix = f"[{job['id']}] ".encode()
-    expected = b"".join(prefix + line for line in (b"a\n", b"\xffb\n", b"unfinished\n"))
-    until(lambda: expected in service.workers[0].log.read_bytes())
 
+    def shown():
+        """Lines of the worker's own, or of other jobs, may come between."""
+        console = service.workers[0].log.read_bytes()
+        return re.findall(re.escape(prefix) + rb"(.+)\n", console)
 
-def test_the_console_can_be_turned_off(start_service):
-    service = start_service(console_logs=False)
-    service.admin.succeed(shell("echo chatter"))
-    until(lambda: b"attempt 1 succeeded" in service.workers[0].log.read_bytes())
-    assert b"chatter" not in service.workers[0].log.read_bytes()
+    until(lambda: shown() == [b"a", b"\xffb", b"unfinished"])
 
 
 def test_a_console_that_nobody_reads_stalls_no_job(start_service):

@@ -68,6 +68,14 @@ class Run:
         self.process.wait()
 
 
+@pytest.fixture(autouse=True)
+def hangups_count():
+    """Under nohup, every run would inherit the wish to ignore them."""
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, earlier)
+
+
 @pytest.fixture
 def project(tmp_path):
     (tmp_path / "project").mkdir()
@@ -90,6 +98,12 @@ def run(project, tmp_path, tmp_path_factory):
             return started
 
         yield run
+
+
+@pytest.fixture
+def ready_stores(postgres, redis):
+    """Variables with which a run starts only the API and a worker, which is quicker."""
+    return {"TRAINSHED_DATABASE_URL": postgres.create_migrated_database(), "TRAINSHED_REDIS_URL": redis.url}
 
 
 def stored(user, resource):
@@ -227,11 +241,8 @@ def test_closing_the_terminal_cancels_the_job_and_keeps_its_outputs(user, projec
 
 
 def test_under_nohup_a_hangup_changes_nothing(run, user):
-    earlier = signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    try:
-        ran = run(user, {"solver": shell("echo begun; sleep 600")})
-    finally:
-        signal.signal(signal.SIGHUP, earlier)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    ran = run(user, {"solver": shell("echo begun; sleep 600")})
     ran.shows("begun")
     ran.process.send_signal(signal.SIGHUP)
     [job] = stored(user, "training-jobs")
@@ -307,12 +318,12 @@ def test_ctrl_c_stops_the_job_before_the_server_that_was_started_for_it(run):
     assert "is cancelled" in ran.stderr
 
 
-def test_a_job_too_large_for_the_server_that_was_started_for_it_is_cancelled(run):
-    error = run(None, {"solver": shell("true"), "resources": {"cpus": 1000}}).error()
+def test_a_job_too_large_for_the_server_that_was_started_for_it_is_cancelled(run, ready_stores):
+    error = run(None, {"solver": shell("true"), "resources": {"cpus": 1000}}, env=ready_stores).error()
     assert "was cancelled, because it cannot run on this machine. Needs 1000 CPUs" in error
 
 
-def test_a_sweep_whose_trials_can_never_start_there_is_cancelled_too(run):
+def test_a_sweep_whose_trials_can_never_start_there_is_cancelled_too(run, ready_stores):
     space = {"x": {"type": "int", "low": 1, "high": 3}}
     sweep = {
         "solver": shell("true"),
@@ -320,7 +331,8 @@ def test_a_sweep_whose_trials_can_never_start_there_is_cancelled_too(run):
         "space": space,
         "job": {"resources": {"cpus": 1000}},
     }
-    assert "was cancelled, because it cannot run on this machine. Needs 1000 CPUs" in run(None, sweep).error()
+    error = run(None, sweep, env=ready_stores).error()
+    assert "was cancelled, because it cannot run on this machine. Needs 1000 CPUs" in error
 
 
 def test_a_killed_runs_job_is_named_and_kept_and_never_waited_for(run):
