@@ -1,7 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support", "tests.chaos")
 
@@ -9,7 +9,9 @@ from tests.support import servers  # noqa: E402
 from tests.support.service import Service  # noqa: E402
 from tests.support.web import web_server  # noqa: E402
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("seeded")
 
 
@@ -32,14 +34,23 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def service(tmp_path_factory, postgres, redis, s3):
-    """An API and a worker of 4 CPUs, on S3, shared by every test that leaves them as they are."""
+def shared_service(tmp_path_factory, postgres, redis, s3):
     service = Service(tmp_path_factory.mktemp("service"), postgres, redis, s3)
     try:
         service.start()
         yield service
     finally:
         service.stop()
+
+
+@pytest.fixture(scope="module")
+def service(shared_service):
+    """An API and a worker of 4 CPUs, on S3, shared by every test that leaves them as they are.
+
+    Each file finds the worker free, whichever files came before it.
+    """
+    yield shared_service
+    shared_service.make_room()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from tests.support import predictions
 from tests.support.archives import tar_of
 from tests.support.caffe import EXAMPLE, NET, SOLVER, V1_NET, mnist_archive, needs_caffe
 from tests.support.caffe_runs import database, stripe, stripes
+from tests.support.user import shell
 from tests.support.waiting import until
 from tests.support.web import answer
 
@@ -184,23 +185,29 @@ def test_a_job_that_is_stopped_takes_a_snapshot_and_goes_on_from_it(user, datase
 
 
 def test_a_job_whose_worker_is_killed_goes_on_from_its_snapshot_on_another_and_finishes(start_service):
-    service = start_service(workers=2, lease_seconds=5)
-    user = service.admin
-    params = {"max_iter": 30_000, "snapshot": 500, "display": 500, "test_interval": 30_000}
-    job = user.submit(caffe(), dataset_id=stripes_dataset(user), params=params)
+    service = start_service()
+    user, doomed = service.admin, service.workers[0].record
+    dataset_id = stripes_dataset(user)
+    in_front = user.submit(shell("exec sleep 600"), resources={"cpus": doomed["capacity"]["cpus"]})
+    params = {"max_iter": 300, "snapshot": 100, "display": 100, "test_interval": 300}
+    job = user.submit(caffe(), dataset_id=dataset_id, params=params)
+    # However fast the machine, the first attempt gets no further than its second snapshot: a pipe.
+    folder = service.data_dir / "work" / doomed["id"] / f"{job['id']}-1-0" / "job" / "checkpoint"
+    folder.mkdir(parents=True)
+    os.mkfifo(folder / "snapshot_iter_200.caffemodel")
+    user.cancel(in_front)
 
     def saved_states():
         return [file["path"] for file in user.items(job, "artifacts") if file["path"].endswith("solverstate")]
 
     until(saved_states, 300)
-    [first] = [rank["worker_id"] for move in user.items(job, "history") for rank in move["ranks"]]
-    [doomed] = [worker for worker in service.workers if worker.record["id"] == first]
-    os.kill(doomed.record["pid"], signal.SIGKILL)
+    os.kill(doomed["pid"], signal.SIGKILL)
+    successor = service.add_worker().record
     job = user.wait(job)
 
     assert (job["state"], job["attempt"], job["metrics"]["accuracy"]) == ("succeeded", 2, 1)
-    assert saved_states() == ["checkpoint/snapshot_iter_30000.solverstate"]
+    assert saved_states() == ["checkpoint/snapshot_iter_300.solverstate"]
     lost, second = [rank for move in user.items(job, "history") for rank in move["ranks"]]
-    assert (lost["outcome"], second["worker_id"] != first) == ("lost", True)
+    assert (lost["outcome"], second["worker_id"]) == ("lost", successor["id"])
     resumed = [point["step"] for point in user.items(job, "metrics", name="loss") if point["attempt"] == 2]
-    assert 0 < resumed[0] < resumed[-1] == 30_000
+    assert resumed == [100, 200, 300]

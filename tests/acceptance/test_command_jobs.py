@@ -200,7 +200,7 @@ def test_cancelling_stops_the_tree_and_keeps_the_log_and_checkpoint(user):
     """
     job = user.submit(shell(script))
     user.wait_for_log(job, b"up")
-    assert user.job(job)["phase"] == "training"
+    until(lambda: user.job(job)["phase"] == "training")
     assert marked(job["id"])
     user.expect(409, "DELETE", f"/v1/training-jobs/{job['id']}")
     user.expect(409, "GET", f"/v1/training-jobs/{job['id']}/model")

@@ -75,6 +75,7 @@ def test_a_user_signs_in_watches_a_job_grow_and_cancels_it_by_keyboard(page, use
 
     expect(page.get_by_role("heading", level=1)).to_have_text(SCRIPT)
     log = page.get_by_role("log")
+    until(lambda: len(plotted(page, "loss")[0]) >= 2)
     [curve] = plotted(page, "loss")
     assert curve[:2] == [1, 0.5]
     until(lambda: len(plotted(page, "loss")[0]) > len(curve))

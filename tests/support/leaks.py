@@ -16,8 +16,7 @@ def database_dump(service):
 
 
 def places_that_hold(service, value):
-    places = {"database": database_dump(service)}
-    places |= {
-        each.log.name: each.log.read_text(errors="replace") for each in (service.api, *service.workers)
-    }
-    return [name for name, text in places.items() if value in text or value.encode().hex() in text]
+    places = {"database": database_dump(service).encode()}
+    places |= {each.log.name: each.log.read_bytes() for each in (service.api, *service.workers)}
+    spellings = value.encode(), value.encode().hex().encode()
+    return [name for name, content in places.items() if any(each in content for each in spellings)]

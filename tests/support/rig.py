@@ -63,6 +63,8 @@ class Rig:
             frozenset(Ability),
         )
         workers.join(self.backend, profile)
+        # It sends no heartbeats, and must be given work however long its test takes.
+        self.sql("UPDATE workers SET seen_at = now() + interval '1 hour' WHERE id = :id", id=profile.id)
         return profile.id
 
     def submit(self, caller=ADMIN, **fields):

@@ -72,6 +72,18 @@ class Service:
         until(lambda: f"{worker.record['id']} offers" in worker.log.read_text(errors="replace"))
         return worker
 
+    def make_room(self):
+        """Cancel whatever takes up a worker, and hang up on the users that the admin made."""
+
+        def cancel_running(kind):
+            running = self.admin.get(f"/v1/{kind}", scope="all", state="running")["items"]
+            for each in running:
+                self.admin.http.post(f"/v1/{kind}/{each['id']}/cancel")
+            return running
+
+        until(lambda: not [*cancel_running("sweeps"), *cancel_running("training-jobs")])
+        self.admin.close_created_users()
+
     def stop(self):
         self.admin.close()
         for process in (*self.workers, self.api):

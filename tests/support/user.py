@@ -1,12 +1,15 @@
 """The API as one user sees it."""
 
 import secrets
+import ssl
 
 import httpx
 
 from tests.support.waiting import until
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")
+# No test speaks TLS to the API, and each client would otherwise load every root certificate.
+_TRUSTING_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def command(*argv, **spec):
@@ -26,14 +29,21 @@ class User:
     def __init__(self, url, token):
         self.url, self.token = url, token
         self.http = httpx.Client(
-            base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=320, trust_env=False
+            base_url=url,
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=320,
+            verify=_TRUSTING_NOBODY,
+            trust_env=False,
         )
         self._created = []
 
     def close(self):
-        for user in self._created:
-            user.close()
+        self.close_created_users()
         self.http.close()
+
+    def close_created_users(self):
+        while self._created:
+            self._created.pop().close()
 
     def expect(self, status, method, path, **request):
         response = self.http.request(method, path, **request)
