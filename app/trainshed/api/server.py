@@ -13,6 +13,8 @@ from trainshed.settings import Settings
 
 SHUTDOWN_SECONDS = 3
 """Followed logs never end by themselves, so they are cut after this long."""
+KEEP_ALIVE_SECONDS = 75
+"""Longer than clients and proxies keep an idle connection, or it could be closed just as they reuse it."""
 
 
 class _Server(uvicorn.Server):
@@ -24,6 +26,7 @@ class _Server(uvicorn.Server):
                 port,
                 log_config=None,
                 access_log=False,
+                timeout_keep_alive=KEEP_ALIVE_SECONDS,
                 timeout_graceful_shutdown=SHUTDOWN_SECONDS,
             )
         )
