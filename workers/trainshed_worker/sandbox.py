@@ -4,6 +4,7 @@ Either way the process started is a warden: it exits with the program's status, 
 takes the whole tree with it when the program ends or the worker dies.
 """
 
+import io
 import logging
 import os
 import shutil
@@ -93,13 +94,19 @@ class Bubblewrap:
 def _by_descriptor(
     mounts: list[tuple[str, ...]], command: Command, stack: ExitStack
 ) -> tuple[list[tuple[str, ...]], list[int]]:
-    """Others can write to data in place, so its path is not followed again. Bubblewrap closes each one."""
+    """Bubblewrap closes each descriptor.
+
+    It copies only from one. And others can write to data in place, so its path is not followed again.
+    """
     in_place = {("--ro-bind", str(source)) for source in command.mounts.values()}
-    descriptors = {
-        mount: stack.enter_context(paths.held(Path(mount[1]))) for mount in mounts if mount[:2] in in_place
-    }
-    bound = {mount: ("--ro-bind-fd", str(each), mount[2]) for mount, each in descriptors.items()}
-    return [bound.get(mount, mount) for mount in mounts], list(descriptors.values())
+    opened: dict[tuple[str, ...], tuple[str, int]] = {}
+    for mount in mounts:
+        if mount[:2] in in_place:
+            opened[mount] = "--ro-bind-fd", stack.enter_context(paths.held(Path(mount[1])))
+        elif mount[0] == "--file":
+            opened[mount] = "--file", stack.enter_context(io.FileIO(mount[1])).fileno()
+    given = {mount: (option, str(descriptor), mount[2]) for mount, (option, descriptor) in opened.items()}
+    return [given.get(mount, mount) for mount in mounts], [descriptor for _, descriptor in opened.values()]
 
 
 def _lifeline(group: int) -> subprocess.Popen[bytes]:

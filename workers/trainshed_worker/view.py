@@ -21,11 +21,14 @@ _SYSTEM = ["/usr", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/st
         *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
     )
 ]
+_KEPT_CURRENT = ("/etc/hosts", "/etc/resolv.conf")
+"""A job that runs for days must see edits to these."""
 
 
 class View:
     def __init__(self, shown: Sequence[Path], hidden: Sequence[Path]) -> None:
         self._shown = [str(path) for path in (*map(Path, _SYSTEM), *shown) if path.exists()]
+        self._shortcuts = dict(_shortcuts())
         self._hidden = [os.path.realpath(path) for path in hidden]
         self._kernel_controls = _kernel_controls() if os.geteuid() == 0 else []
 
@@ -38,7 +41,8 @@ class View:
         nodes = dict.fromkeys(str(node) for gpu in command.gpus for node in gpu.nodes)
         links = {str(link): str(target) for link, target in command.links.items()}
         mounts: list[tuple[str, ...]] = [("--bind", str(command.tmp), str(TMP))]
-        mounts += (("--ro-bind", source, place) for place, source in shown.items())
+        binds = (("--ro-bind", source, place) for place, source in shown.items())
+        mounts += (self._shortcuts.get(bind, bind) for bind in binds)
         mounts += (("--ro-bind-try", path, path) for path in self._kernel_controls)
         mounts += (("--tmpfs", path) for path in covered)
         mounts += (("--bind", path, path) for path in writable)
@@ -71,6 +75,16 @@ class View:
             for hidden in self._hidden:
                 if _within(hidden, real) and Path(hidden).exists():
                     yield str(place / Path(hidden).relative_to(real))
+
+
+def _shortcuts() -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
+    """Mounts, each with a link or copy that does as well. Bubblewrap rereads all mounts for each new one."""
+    for path in map(Path, _SYSTEM):
+        bind, real = ("--ro-bind", str(path), str(path)), path.resolve()
+        if real.parent == Path("/usr") and path.parent == Path("/"):
+            yield bind, ("--symlink", str(real.relative_to("/")), str(path))
+        elif os.access(path, os.R_OK) and path.is_file() and str(path) not in _KEPT_CURRENT:
+            yield bind, ("--file", str(path), str(path))
 
 
 def _within(path: str, folder: str) -> bool:

@@ -71,6 +71,7 @@ def celery_app(redis_url: str, **transport_options: object) -> Celery:
             "socket_timeout": _TIMEOUT_SECONDS,
             "socket_connect_timeout": _TIMEOUT_SECONDS,
             "socket_keepalive": True,
+            "ack_emulation": False,  # a copy of each message, for a redelivery that nothing here wants
             **transport_options,
         },
         accept_content=["json"],
