@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from trainshed.domain.errors import TrainshedError
 from trainshed.domain.states import Outcome, Reason
 from trainshed.runtimes.cache import remove_tree
-from trainshed.services import assignments, attempts, leases
+from trainshed.services import assignments, attempts, leases, workers
 from trainshed.services.artifacts import Folder
 from trainshed.services.attempts import Ending
 from trainshed.services.leases import Superseded
@@ -57,6 +57,9 @@ def run_rank(host: Host, control: Control) -> None:
                 backend, host.sandbox, control, assignment, workspace, reporter, seat, gpus, cleanup
             )
             _Run(context, ending).carry_out()
+        if control.stop_reason is attempts.WORKER_STOPPED:
+            # The heartbeat may not have said so yet, and the job would be placed right back here.
+            control.persist(lambda: workers.drain(backend, host.profile.id))
         control.persist(lambda: attempts.finish(backend, claim, ending))
         log.info("%s: attempt %d %s", rank.job_id, rank.attempt, ending.outcome)
     except Superseded:
