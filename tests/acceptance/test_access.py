@@ -1,5 +1,6 @@
 """Every route, for every kind of caller. A route that is missing from the table fails a test."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import pytest
 from tests.support.service import Service
 from tests.support.things import POINT, Things, lines_of, prediction_of, sweep_of
 from tests.support.user import command
+from tests.support.waiting import until
 
 OK = "any 2xx"
 
@@ -110,7 +112,7 @@ ROUTES = {
     "PUT /v1/secrets/{name}": Route(ANY_USER, "secret", {"value": "the caller's own"}),
     "GET /v1/secrets/{name}": Route(OWNER_ALONE, "secret"),
     "DELETE /v1/secrets/{name}": Route(OWNER_ALONE, "secret"),
-    "POST /v1/tokens": Route(ANY_USER, body={"name": "new"}),
+    "POST /v1/tokens": Route(PERSONAL, body=lambda ids: {"name": "new", "user_id": ids["users"]}),
     "GET /v1/tokens": Route(ANY_USER),
     "GET /v1/tokens/{id}": Route(PERSONAL),
     "DELETE /v1/tokens/{id}": Route(PERSONAL, "token"),
@@ -293,6 +295,29 @@ def test_a_shared_solver_does_not_lend_its_owner_s_private_code_or_data(owner, o
     ):
         solver_id = owner.create("solvers", **solver, visibility="team")["id"]
         other.expect(404, "POST", "/v1/training-jobs", json={"solver_id": solver_id})
+
+
+def test_an_admin_replaces_a_user_s_last_token_with_one_that_has_only_the_user_s_rights(service):
+    user = service.admin.new_user()
+    me, [lost] = user.get("/v1/users/me"), user.get("/v1/tokens")["items"]
+    service.admin.expect(204, "DELETE", f"/v1/tokens/{lost['id']}")
+    user.expect(401, "GET", "/v1/users/me")
+
+    token = service.admin.create("tokens", name="replacement", user_id=me["id"])
+
+    user.http.headers["Authorization"] = f"Bearer {token['token']}"
+    assert user.get("/v1/users/me") == me
+    assert [each["id"] for each in user.get("/v1/tokens")["items"]] == [token["id"]]
+    user.expect(403, "GET", "/v1/users")
+    assert "usr_admin" in until(lambda: re.search(f".*{token['id']}.*\n", service.api.log.read_text()))[0]
+
+
+def test_a_token_for_someone_else_is_refused_like_one_for_nobody(service, other):
+    def refusal(caller, user_id):
+        response = caller.expect(404, "POST", "/v1/tokens", json={"name": "new", "user_id": user_id})
+        return response.text.replace(user_id, "ID")
+
+    assert refusal(other, "usr_admin") == refusal(other, "usr_absent") == refusal(service.admin, "usr_absent")
 
 
 def test_an_id_of_one_kind_opens_no_route_of_another(owner, private):

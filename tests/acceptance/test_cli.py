@@ -184,6 +184,9 @@ def administer(cli):
     assert cli.json("users", "get", changed["id"]) == changed
     cli("users", "edit", name, "limits.storage_bytes=1000")
     assert cli.json("users", "storage", name)["limit_bytes"] == 1000
+    token = cli.json("tokens", "create", "replacement", "--user-id", changed["id"])
+    assert token["user_id"] == changed["id"]
+    assert token["id"] in cli("tokens", "list", "--user-id", changed["id"]).out
     cli("users", "delete", name)
     assert name not in cli("users", "list").out
     worker = cli.json("workers", "list")[0]

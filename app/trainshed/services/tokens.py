@@ -1,6 +1,7 @@
 """Bearer tokens. Only their digests are stored."""
 
 import os
+from datetime import datetime
 
 from sqlalchemy import ColumnElement, bindparam, or_, select, true
 from sqlalchemy.dialects.postgresql import insert
@@ -65,9 +66,11 @@ def _admin_token(settings: Settings) -> str:
     return token
 
 
-def issue(tx: Transaction, user_id: str, request: TokenRequest) -> NewToken:
+def issue(tx: Transaction, user_id: str, name: str, expires_at: datetime | None = None) -> NewToken:
     secret = new_token()
-    row = TokenRow(id=new_id("tok"), user_id=user_id, digest=token_digest(secret), **dict(request))
+    row = TokenRow(
+        id=new_id("tok"), user_id=user_id, name=name, expires_at=expires_at, digest=token_digest(secret)
+    )
     tx.add(row)
     tx.flush()
     tx.refresh(row)  # for `expires_at` in UTC
@@ -78,9 +81,18 @@ def create(backend: Backend, once: Once, request: TokenRequest) -> NewToken:
     def insert_rows(tx: Transaction) -> NewToken:
         if request.expires_at is not None and tx.scalar(select(request.expires_at <= NOW)):
             raise InvalidInput("expires_at", "is in the past")
-        return issue(tx, once.caller.user_id, request)
+        return issue(tx, _holder(tx, once.caller, request.user_id), request.name, request.expires_at)
 
     return once.create(backend, request, NewToken, insert_rows)
+
+
+def _holder(tx: Transaction, caller: Caller, user_id: str | None) -> str:
+    """Whom a new token is for. They cannot be deleted until the transaction ends."""
+    if user_id is None or user_id == caller.user_id:
+        return caller.user_id
+    if caller.admin and tx.get(UserRow, user_id, with_for_update={"read": True, "key_share": True}):
+        return user_id
+    raise NotFound.in_field("user_id", f"There is no user {user_id} that you may see.")
 
 
 def get(backend: Backend, caller: Caller, id: str) -> Token:

@@ -7,7 +7,6 @@ from sqlalchemy.exc import IntegrityError
 from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.ids import new_id
 from trainshed.schemas.common import Page, PageQuery
-from trainshed.schemas.tokens import TokenRequest
 from trainshed.schemas.users import NewUser, Storage, User, UserLimits, UserPatch, UserRequest
 from trainshed.services import pages, scheduling, storage, tokens
 from trainshed.services.access import Caller
@@ -25,7 +24,7 @@ def create(backend: Backend, once: Once, request: UserRequest) -> NewUser:
         row = tx.scalar(new.returning(UserRow))
         if row is None:
             raise Conflict(f"The username {request.username} is taken.", code="username_taken")
-        first = tokens.issue(tx, row.id, TokenRequest(name="first token"))
+        first = tokens.issue(tx, row.id, "first token")
         return NewUser.from_row(row, token=first.token)
 
     return once.create(backend, request, NewUser, insert_rows)

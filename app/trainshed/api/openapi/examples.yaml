@@ -43,6 +43,7 @@ operations:
   create_prediction: {"201": [QueuedPrediction]}
   cancel_prediction: {"200": [CancelledPrediction]}
   read_prediction_log: *log
+  create_token: {request: [TokenRequest, TokenRequestForAUser]}
   drain_worker: {"200": [DrainingWorker]}
   get_service_metrics: {"200": [ServiceMetrics]}
 
@@ -397,6 +398,7 @@ bodies:
     logs_bytes: 2000
 
   TokenRequest: &token_request {name: laptop, expires_at: "2099-01-01T00:00:00Z"}
+  TokenRequestForAUser: {name: replacement, user_id: *user_id}
   Token: &token {<<: *token_request, id: *token_id, user_id: *user_id, created_at: *created}
   NewToken: {<<: *token, token: tsk_not-a-real-token}
 

@@ -56,7 +56,14 @@ _ERROR_HEADERS = {
 _SUCCESSES = {"200": "It went well.", "201": "It was created.", "204": "It is gone."}
 
 _FOR_ADMINS = {"create_user", "list_users", "list_workers", "get_worker", "get_service_metrics"}
-_NAMING_OTHERS = {"create_dataset", "create_solver", "create_job", "create_sweep", "create_prediction"}
+_NAMING_OTHERS = {
+    "create_dataset",
+    "create_solver",
+    "create_job",
+    "create_sweep",
+    "create_prediction",
+    "create_token",
+}
 _READS_THAT_CONFLICT = {
     "download_datafile",
     "download_model",

@@ -34,7 +34,7 @@ def put_secret(
 def list_secrets(
     backend: TheBackend, caller: TheCaller, query: Annotated[PageQuery, Query()]
 ) -> Page[Secret]:
-    """Your own, by name, and without their values. Not even an admin sees another user's."""
+    """Your own, by name, and without their values. An admin too lists only their own."""
     return secrets.list_(backend, caller, query)
 
 

@@ -15,7 +15,7 @@ router = resource_router("tokens")
 def create_token(
     backend: TheBackend, once: CreateOnce, body: TokenRequest, request: Request, response: Response
 ) -> NewToken:
-    """A further token for the caller."""
+    """A further token for you, or from an admin, one for any user. It can do all that its user can."""
     return created(request, response, tokens.create(backend, once, body))
 
 
@@ -35,5 +35,5 @@ def get_token(backend: TheBackend, caller: TheCaller, id: PathText) -> Token:
 
 @router.delete("/{id}", status_code=204)
 def delete_token(backend: TheBackend, caller: TheCaller, id: PathText) -> None:
-    """It stops working at once."""
+    """It stops working at once. 409 for the token that the operator configured."""
     tokens.delete(backend, caller, id)

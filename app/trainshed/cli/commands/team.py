@@ -39,7 +39,7 @@ secrets.offer_get()
 secrets.offer_delete()
 
 tokens = Resource("tokens", "token", "Your API tokens.", ["id", "created_at", "expires_at", "name"])
-tokens.offer_list()
+tokens.offer_list_by_owner()
 
 
 def _moment(text: str) -> datetime:
@@ -56,11 +56,12 @@ def create_token(
         datetime | None,
         typer.Option(parser=_moment, metavar="TIME", help="ISO 8601. Local if it has no zone."),
     ] = None,
+    user_id: Annotated[str | None, typer.Option(metavar="ID", help="For admins: make it this user's.")] = None,
     as_json: Json = False,
 ) -> None:
     """Create a token and print it, this once."""
     with connect() as client:
-        token = client.tokens.create({"name": name, "expires_at": expires_at})
+        token = client.tokens.create({"name": name, "expires_at": expires_at, "user_id": user_id})
     say(f"Created {token.id}. The token is not shown again.")
     output.brief(token, str(token.token), as_json)
 

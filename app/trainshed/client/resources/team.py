@@ -39,7 +39,7 @@ class Tokens(_TokenIssuing[Token]):
     _name, _document = "tokens", Token
 
     def create(self, request: Body, /) -> NewToken:
-        """The answer is the only one that holds the token itself."""
+        """Only this answer holds the token itself. With `user_id`, an admin makes one for another user."""
         return self._issue(NewToken, request)
 
 
