@@ -7,7 +7,7 @@ count as well as what is on the wire. A change to a schema that no rule here kno
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from trainshed.api.openapi.tree import operations, resolved, schemas_received, schemas_sent
+from trainshed.api.openapi.tree import operations, resolved, schemas_reached, schemas_received
 
 _WITHOUT_EFFECT = {"description", "examples", "deprecated", "discriminator"}
 _UPPER_LIMITS = {"maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties"}
@@ -31,8 +31,13 @@ def _pairs(where, old, new):
     return [(f"{where}{name}", old[name], new.get(name)) for name in old]
 
 
+def _schemas_sent(document):
+    inputs = [_inputs(operation) for *_, operation in operations(document)]
+    return schemas_reached(document, inputs)
+
+
 def _in_schemas(old, new):
-    sent, received = schemas_sent(old), schemas_received(old)
+    sent, received = _schemas_sent(old), schemas_received(old)
     for name, before, after in _pairs("", old["components"]["schemas"], new["components"]["schemas"]):
         yield from _in_schema(name, before, after, Use(name in sent, name in received))
 

@@ -17,6 +17,7 @@ from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.redis import Redis
 from trainshed.embedded.supervisor import supervised
 from trainshed.runtimes import programs
+from trainshed.services.admin_token import admin_token
 from trainshed.settings import PREFIX, Settings, usable_cpus, whole_environment
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def running_stack(settings: Settings, layout: Layout) -> Iterator[RunningServer]
         settings, stores = _start_stores(settings, cleanup)
         service = _start_service(settings, layout, address, cleanup)
         cleanup.enter_context(supervised([*stores, *service]))
-        yield RunningServer(address.url, _admin_token(settings))
+        yield RunningServer(address.url, admin_token(settings))
 
 
 @contextmanager
@@ -172,12 +173,6 @@ def _as_variables(settings: Settings) -> dict[str, str]:
         return ",".join(map(text, value)) if isinstance(value, tuple) else str(value)
 
     return {f"{PREFIX}{name.upper()}": text(value) for name, value in settings if value is not None}
-
-
-def _admin_token(settings: Settings) -> str:
-    if settings.admin_token:
-        return settings.admin_token.get_secret_value()
-    return settings.admin_token_file.read_text().strip()
 
 
 def _logs(settings: Settings) -> Path:

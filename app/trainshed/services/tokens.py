@@ -1,6 +1,5 @@
 """Bearer tokens. Only their digests are stored."""
 
-import os
 from datetime import datetime
 
 from sqlalchemy import ColumnElement, bindparam, or_, select, true
@@ -12,9 +11,9 @@ from trainshed.schemas.common import Page, ResourceQuery
 from trainshed.schemas.tokens import NewToken, Token, TokenRequest
 from trainshed.services import pages
 from trainshed.services.access import Caller
+from trainshed.services.admin_token import admin_token
 from trainshed.services.backend import Backend
 from trainshed.services.idempotency import Once
-from trainshed.settings import Settings
 from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, TokenRow, UserRow
 
@@ -41,7 +40,7 @@ def authenticate(backend: Backend, token: str) -> Caller:
 
 def install_admin(backend: Backend) -> None:
     """Make sure of the user `admin`, and give it the configured token in place of any earlier one."""
-    digest = token_digest(_admin_token(backend.settings))
+    digest = token_digest(admin_token(backend.settings))
     with backend.transaction() as tx:
         tx.execute(
             insert(UserRow).values(id=ADMIN_USER_ID, username="admin", admin=True).on_conflict_do_nothing()
@@ -51,19 +50,6 @@ def install_admin(backend: Backend) -> None:
             .values(id=_ADMIN_TOKEN_ID, user_id=ADMIN_USER_ID, name="admin token", digest=digest)
             .on_conflict_do_update(index_elements=[TokenRow.id], set_={"digest": digest})
         )
-
-
-def _admin_token(settings: Settings) -> str:
-    if settings.admin_token is not None:
-        return settings.admin_token.get_secret_value()
-    path = settings.admin_token_file
-    if path.exists() and (saved := path.read_text().strip()):
-        return saved
-    token = new_token()
-    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.write(f"{token}\n")
-    return token
 
 
 def issue(tx: Transaction, user_id: str, name: str, expires_at: datetime | None = None) -> NewToken:

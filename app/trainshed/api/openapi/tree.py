@@ -49,18 +49,13 @@ def operations(document: Node) -> Iterator[tuple[str, str, Node]]:
             yield method, path, operation
 
 
-def schemas_sent(document: Node) -> set[str]:
-    """The names of the schemas that a client can send."""
-    inputs = [[each.get("parameters"), each.get("requestBody")] for *_, each in operations(document)]
-    return _reached(document, inputs)
-
-
 def schemas_received(document: Node) -> set[str]:
     answers = [each["responses"] for *_, each in operations(document)]
-    return _reached(document, [answers, document["webhooks"]])
+    return schemas_reached(document, [answers, document["webhooks"]])
 
 
-def _reached(document: Node, start: object) -> set[str]:
+def schemas_reached(document: Node, start: object) -> set[str]:
+    """The names of the schemas that `start` refers to, directly or through others."""
     seen: set[str] = set()
     ahead = [start]
     while ahead:
