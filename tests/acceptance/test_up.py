@@ -272,7 +272,7 @@ def test_a_killed_up_leaves_nothing_running_and_starts_again(tmp_path):
         assert trains(server)
 
 
-def test_parts_that_settings_point_elsewhere_are_not_started(tmp_path):
+def test_it_starts_only_what_no_setting_points_elsewhere_and_waits_for_its_slowest_worker(tmp_path):
     with ExitStack() as stack:
         postgres = stack.enter_context(servers.postgres(tmp_path / "outside"))
         redis = stack.enter_context(servers.redis(tmp_path / "outside"))
@@ -283,7 +283,14 @@ def test_parts_that_settings_point_elsewhere_are_not_started(tmp_path):
             "TRAINSHED_ADMIN_TOKEN": "chosen-by-the-operator",
         }
         up = stack.enter_context(Up(tmp_path, "--workers", "2", "--cpus", "1.5", env=env))
+        slow = until(lambda: up.child(WORKER))
+        slow.suspend()
+        until(lambda: (up.data / "worker-alive").exists() and "Uvicorn running" in up.output)
+        slow.resume()
 
+        workers = call(up.ready(), "GET", "/workers").json()["items"]
+
+        assert [each["state"] for each in workers] == ["active", "active"]
         assert up.ready().token == "chosen-by-the-operator"
         assert trains(up.ready())
         assert (up.child(POSTGRES), up.child(REDIS)) == (None, None)

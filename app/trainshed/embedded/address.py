@@ -23,12 +23,18 @@ class Address:
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     def answers(self, path: str) -> bool:
+        return self.get(path) is not None
+
+    def get(self, path: str, token: str | None = None) -> bytes | None:
+        """The body of a 200, or None for any other answer and for none."""
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
         with closing(http.client.HTTPConnection(self._reachable_host, self.port, timeout=5)) as connection:
             try:
-                connection.request("GET", path)
-                return connection.getresponse().status == http.HTTPStatus.OK
+                connection.request("GET", path, headers=headers)
+                response = connection.getresponse()
+                return response.read() if response.status == http.HTTPStatus.OK else None
             except (OSError, http.client.HTTPException):
-                return False
+                return None
 
     @property
     def _reachable_host(self) -> str:

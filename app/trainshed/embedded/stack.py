@@ -1,15 +1,19 @@
 """Starts Postgres, Redis, the API and workers in that order, and stops them in the reverse."""
 
+import json
 import logging
+import socket
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pydantic import SecretStr
 
+from trainshed.domain.states import WorkerState
 from trainshed.embedded import data_directory
 from trainshed.embedded.address import LOOPBACK, Address, free_address
 from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running
@@ -141,8 +145,19 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
     cleanup.callback(_ask_all_to_stop, workers)
     api.wait_until(lambda: address.answers("/readyz"))
     for worker in workers:
+        # By the first heartbeat, the workers of a killed run, who may have had the same pids, count as lost.
         worker.wait_until(heartbeat.exists)
+        worker.wait_until(partial(_has_joined, worker, address, admin_token(settings)))
     return [api, *workers]
+
+
+def _has_joined(worker: Process, api: Address, token: str) -> bool:
+    page = api.get("/v1/workers?limit=1000", token)
+    return page is not None and any(
+        (each["host"], each["pid"]) == (socket.gethostname(), worker.pid)
+        for each in json.loads(page)["items"]
+        if each["state"] in (WorkerState.ACTIVE, WorkerState.DRAINING)
+    )
 
 
 def _cpus_each(layout: Layout) -> float:
