@@ -1,4 +1,4 @@
-"""Answers a request for a log, of a training job or of a dataset's preparation."""
+"""Answers a request for the log of a training job, an import, a dataset's preparation or a prediction."""
 
 import time
 from collections.abc import AsyncIterator, Callable

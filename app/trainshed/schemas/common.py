@@ -30,7 +30,7 @@ NotNull = _NotNull(_not_null)
 
 
 class Document(BaseModel):
-    """A response. Unknown fields are ignored, so that an older client reads a newer server."""
+    """A response, or part of one. Every field is always sent, also one that has a default."""
 
     model_config = ConfigDict(
         from_attributes=True,

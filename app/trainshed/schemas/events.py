@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from trainshed.domain.states import JobState, Reason
 from trainshed.schemas.common import Document
 from trainshed.schemas.logs import Stream
+from trainshed.schemas.metrics import MetricPoint
 
 
 class EventType(StrEnum):
@@ -38,15 +39,8 @@ class StateEvent(Document):
     time: datetime
 
 
-class MetricEvent(Document):
+class MetricEvent(MetricPoint):
     """The data of a `metric` event: the job has reported one point."""
-
-    name: str
-    step: int
-    value: float | None
-    """NaN and infinity are null."""
-    time: datetime
-    attempt: int
 
 
 class LogEvent(Document):

@@ -14,8 +14,20 @@ class DatafilePatch(Strict):
 
 
 class ResourcePatch(Strict):
-    """Fields that are left out stay as they are."""
+    """Each resource has a subclass, so that its patch can gain a field and keep its public name."""
 
     name: Name | None = None
     visibility: Annotated[Visibility | None, NotNull] = None
     """Going back to `private` takes nothing from a job that already names it."""
+
+
+class DatasetPatch(ResourcePatch):
+    """Fields that are left out stay as they are."""
+
+
+class SolverPatch(ResourcePatch):
+    """Fields that are left out stay as they are."""
+
+
+class PredictionPatch(ResourcePatch):
+    """Fields that are left out stay as they are."""

@@ -34,6 +34,7 @@ class Solver(Resource):
     """What to train: a spec for one trainer, with a default dataset and params."""
 
     version: int
+    """Sent as the ETag."""
     spec: Spec
     dataset_id: str | None
     params: dict[str, JsonValue]

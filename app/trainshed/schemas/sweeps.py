@@ -57,6 +57,8 @@ class BestTrial(Document):
 
 
 class Sweep(Resource):
+    """A search over a solver's params. Each trial is a training job."""
+
     version: int
     """Sent as the ETag. It covers the state and the editable fields, not `counts` or `best`."""
     solver_id: str

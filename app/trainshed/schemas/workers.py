@@ -7,6 +7,7 @@ from trainshed.schemas.common import Document, Identified
 class Capacity(Document):
     cpus: float
     memory_mb: int
+    """In MiB."""
     gpus: int
 
 
@@ -19,7 +20,7 @@ class Worker(Identified):
     address: str
     """Where the other ranks of a multi-node job reach it."""
     isolation: str
-    """`bubblewrap` or `none`."""
+    """`bubblewrap` or `none`. New kinds may appear."""
     abilities: list[str]
     """The runtimes that it can provide, and whether jobs may run `user_code` and use the `network`."""
     capacity: Capacity

@@ -15,6 +15,8 @@ _PUBLIC_NAMES = {
     "Init": "JobInit",
     "Outcome": "RankOutcome",
     "NewPoint": "TrialPoint",
+    "RetryRequest": "JobRetryRequest",
+    "ResultCounts": "PredictionCounts",
 }
 """For classes whose own names make sense only inside their modules."""
 
@@ -36,7 +38,13 @@ _MAPS = {
 }
 
 _EXTENSIBLE_ENUMS = {
-    *("DatasetFormat", "DeliveryState", "EarlyStoppingType", "RankOutcome", "SweepAlgorithm", "WorkerState")
+    "DatasetFormat",
+    "DeliveryState",
+    "EarlyStoppingType",
+    "RankOutcome",
+    "SweepAlgorithm",
+    "Visibility",
+    "WorkerState",
 }
 _EXTENSIBLE_UNIONS = {"Spec": "trainer", "Dimension": "type"}
 

@@ -85,7 +85,9 @@ bodies:
     {<<: *datafile, state: pending, size: null, sha256: null, url: "https://example.org/reviews.txt"}
   CancelledDatafile: {<<: *pending_datafile, version: 2, state: failed, reason: *cancelled}
   DatafilePatch: {visibility: team}
-  ResourcePatch: {visibility: team}
+  DatasetPatch: {visibility: team}
+  SolverPatch: {visibility: team}
+  PredictionPatch: {visibility: team}
 
   DatasetRequest: &dataset_request
     name: reviews
@@ -134,7 +136,7 @@ bodies:
   JobRequestWithSolver:
     solver: {spec: {trainer: command, command: [echo, "metrics: loss=0.25"]}}
   JobPatch: {tags: [baseline], pinned: false}
-  RetryRequest: {resources: *resources, max_retries: 0}
+  JobRetryRequest: {resources: *resources, max_retries: 0}
   DryRun: {reason: null}
   TrainingJob: &job
     <<: *owned

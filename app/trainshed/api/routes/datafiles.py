@@ -96,7 +96,7 @@ def edit_datafile(
 
 @router.delete("/{id}", status_code=204)
 def delete_datafile(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
-    """409 while a worker fetches it, or a dataset, solver or job names it."""
+    """409 while a worker fetches it, or another resource names it."""
     datafiles.delete(backend, caller, id, versions)
 
 

@@ -17,7 +17,7 @@ from trainshed.api.routing import resource_router
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
-from trainshed.schemas.patches import ResourcePatch
+from trainshed.schemas.patches import DatasetPatch
 from trainshed.services import datasets, jobs
 
 router = resource_router("datasets")
@@ -64,7 +64,7 @@ def edit_dataset(
     backend: TheBackend,
     caller: TheCaller,
     id: PathText,
-    body: ResourcePatch,
+    body: DatasetPatch,
     versions: IfMatch,
     response: Response,
 ) -> Dataset:
@@ -74,7 +74,7 @@ def edit_dataset(
 
 @router.delete("/{id}", status_code=204)
 def delete_dataset(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
-    """409 while a worker prepares it, or a solver or job names it."""
+    """409 while a worker prepares it, or a solver, job or sweep names it."""
     datasets.delete(backend, caller, id, versions)
 
 

@@ -16,7 +16,7 @@ from trainshed.api.dependencies import (
 from trainshed.api.routing import resource_router
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, PageQuery
-from trainshed.schemas.patches import ResourcePatch
+from trainshed.schemas.patches import PredictionPatch
 from trainshed.schemas.predictions import Prediction, PredictionQuery, PredictionRequest, PredictionResult
 from trainshed.services import jobs, prediction_results, predictions
 
@@ -60,7 +60,7 @@ def edit_prediction(
     backend: TheBackend,
     caller: TheCaller,
     id: PathText,
-    body: ResourcePatch,
+    body: PredictionPatch,
     versions: IfMatch,
     response: Response,
 ) -> Prediction:

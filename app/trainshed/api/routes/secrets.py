@@ -15,7 +15,7 @@ SecretName = Annotated[VariableName, Path(max_length=255, description="The varia
 
 
 @router.put("/{name}", responses={201: {"model": Secret, "description": "It is new."}})
-def put_secret(
+def set_secret(
     backend: TheBackend,
     caller: TheCaller,
     name: SecretName,

@@ -5,7 +5,7 @@ from fastapi import Query, Request, Response
 from trainshed.api.dependencies import CreateOnce, IfMatch, PathText, TheBackend, TheCaller, created, tagged
 from trainshed.api.routing import resource_router
 from trainshed.schemas.common import Page, ResourceQuery
-from trainshed.schemas.patches import ResourcePatch
+from trainshed.schemas.patches import SolverPatch
 from trainshed.schemas.solvers import Solver, SolverRequest
 from trainshed.services import solvers
 
@@ -39,7 +39,7 @@ def edit_solver(
     backend: TheBackend,
     caller: TheCaller,
     id: PathText,
-    body: ResourcePatch,
+    body: SolverPatch,
     versions: IfMatch,
     response: Response,
 ) -> Solver:
@@ -49,5 +49,5 @@ def edit_solver(
 
 @router.delete("/{id}", status_code=204)
 def delete_solver(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
-    """409 while a job names it."""
+    """409 while a job or sweep names it."""
     solvers.delete(backend, caller, id, versions)

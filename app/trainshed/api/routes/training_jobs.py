@@ -47,7 +47,7 @@ def create_job(
     response: Response,
     dry_run: Annotated[bool, Query(description="Only check, and say what the job would wait for.")] = False,
 ) -> TrainingJob | Response:
-    """Once this has answered 201, the job is in Postgres and will reach a final state."""
+    """Once this has answered 201, the job is stored, and no crash or restart loses it."""
     if dry_run:
         return JSONResponse(submission.dry_run(backend, once.caller, body).model_dump(mode="json"))
     return created(request, response, submission.submit(backend, once, body))
@@ -92,7 +92,10 @@ def edit_job(
 
 @router.delete("/{id}", status_code=204)
 def delete_job(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
-    """Its logs, metrics, artifacts and inline solver go with it. 409 while it runs or is pinned."""
+    """Its logs, metrics, artifacts and inline solver go with it.
+
+    409 while it runs, is pinned, or is named by other work.
+    """
     training_jobs.delete(backend, caller, id, versions)
 
 

@@ -51,5 +51,5 @@ def edit_user(backend: TheBackend, caller: TheCaller, id: PathText, body: UserPa
 
 @router.delete("/{id}", status_code=204)
 def delete_user(backend: TheBackend, caller: TheCaller, id: PathText) -> None:
-    """For admins. 409 while the user owns anything but tokens."""
+    """For admins. 409 while the user owns anything but tokens and secrets, which go with them."""
     users.delete(backend, caller, id)

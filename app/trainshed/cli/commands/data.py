@@ -75,7 +75,7 @@ datasets = Resource(
 )
 datasets.offer_list_by_owner()
 datasets.offer_create("dataset")
-datasets.offer_edit("patches:ResourcePatch", "name or visibility", "visibility=team")
+datasets.offer_edit("patches:DatasetPatch", "name or visibility", "visibility=team")
 
 for resource in (datafiles, datasets):
     resource.offer_get()
@@ -90,5 +90,5 @@ solvers = Resource(
 solvers.offer_list_by_owner()
 solvers.offer_create("solver")
 solvers.offer_get()
-solvers.offer_edit("patches:ResourcePatch", "name or visibility", "visibility=team")
+solvers.offer_edit("patches:SolverPatch", "name or visibility", "visibility=team")
 solvers.offer_delete()

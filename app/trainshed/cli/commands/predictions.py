@@ -57,6 +57,6 @@ def results(id: Id, as_json: Json = False) -> None:
         output.many(client.predictions.results(id), _RESULT_COLUMNS, as_json)
 
 
-predictions.offer_edit("patches:ResourcePatch", "name or visibility", "visibility=team")
+predictions.offer_edit("patches:PredictionPatch", "name or visibility", "visibility=team")
 predictions.offer_action("cancel", "Stop a prediction for good.")
 predictions.offer_delete()

@@ -56,7 +56,9 @@ def create_token(
         datetime | None,
         typer.Option(parser=_moment, metavar="TIME", help="ISO 8601. Local if it has no zone."),
     ] = None,
-    user_id: Annotated[str | None, typer.Option(metavar="ID", help="For admins: make it this user's.")] = None,
+    user_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="For admins: make it this user's.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Create a token and print it, this once."""

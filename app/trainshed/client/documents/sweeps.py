@@ -2,14 +2,7 @@ from datetime import datetime
 
 from pydantic import JsonValue
 
-from trainshed.client.documents.common import (
-    Answer,
-    Fields,
-    Page,
-    Stateful,
-    Webhook,
-    Work,
-)
+from trainshed.client.documents.common import Answer, Fields, Page, Stateful, Webhook, Work
 
 
 class BestTrial(Answer):

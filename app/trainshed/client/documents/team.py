@@ -2,10 +2,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from trainshed.client.documents.common import (
-    Answer,
-    Fields,
-)
+from trainshed.client.documents.common import Answer, Fields
 
 
 class User(Answer):

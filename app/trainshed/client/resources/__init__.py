@@ -1,1 +1,1 @@
-"""Internal. One class for each resource of the API, with one method for each route."""
+"""Internal. One class for each resource of the API, whose methods call its routes."""
