@@ -43,10 +43,9 @@ def _lines(file: Path) -> Iterator[tuple[int, str]]:
             rest = line
             while not rest.endswith("\n"):
                 rest = next(pieces, "\n")
-            example = line.removesuffix("\n").removeprefix(
-                "\ufeff"
-            )  # files joined with `cat` have a BOM each
-            if example.strip():
+            example = line.removesuffix("\n")
+            # Files joined with `cat` have a BOM each.
+            if len(example) > MAX_LINE_CHARACTERS or (example := example.removeprefix("\ufeff")).strip():
                 yield number, example
 
 
