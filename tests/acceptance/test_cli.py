@@ -311,7 +311,8 @@ def test_a_terminal_shows_bars_for_the_upload_and_the_training(user, tmp_path):
     ) as run:
         os.close(terminal)
         with os.fdopen(window, "rb", buffering=0) as screen:
-            while b"3  loss=0.25\x1b[K\r" not in shown:
+            # The log's line erases any bar before it.
+            while b"3  loss=0.25\x1b[K\r" not in shown.partition(b"step=3 loss=0.25\r\n")[2]:
                 shown += screen.read(4096)
             run.send_signal(signal.SIGINT)
             with suppress(OSError):  # which is how a terminal says that the command has ended

@@ -266,7 +266,7 @@ def test_a_killed_up_leaves_nothing_running_and_starts_again(tmp_path):
         assert not sockets.exists()
         assert find_running(Settings(data_dir=up.data)) is None
 
-    with Up(tmp_path) as up:
+    with Up(tmp_path, "--cpus", "2") as up:  # the job that was running takes one of them again
         server = up.ready()
         assert stdout_of(server, finished) == "trained\n"
         assert trains(server)
@@ -331,21 +331,29 @@ def test_an_ordinary_user_runs_it_on_conda_forges_postgres(tmp_path):
 
 def test_a_temporary_server_is_quiet_and_a_second_one_waits_its_turn(tmp_path, capfd, caplog):
     settings = Settings(data_dir=tmp_path / "data", admin_token="given-in-code-not-in-the-environment")
-    before = psutil.Process().children(recursive=True)
+    before = psutil.Process().children()
+
+    def started():
+        """Other tests' servers are children too, and may start processes at any time."""
+        children = [child for child in psutil.Process().children() if child not in before]
+        return children + [each for child in children for each in child.children(recursive=True)]
 
     def read_later(job):
         with temporary_server(settings) as server:
-            return stdout_of(server, job)
+            return stdout_of(server, job), started()
 
     with ThreadPoolExecutor() as pool, temporary_server(settings) as server:
         job = submit(server, TRAIN)
         succeeded(server, job)
         assert find_running(settings) is None
+        first = started()
         later = pool.submit(read_later, job)
         until(lambda: "Waiting for another" in caplog.text)
 
-    assert later.result() == "trained\n"
-    assert set(alive(psutil.Process().children(recursive=True))) <= set(before)
+    output, second = later.result()
+    assert output == "trained\n"
+    assert first
+    assert alive([*first, *second, *started()]) == []
     assert capfd.readouterr().out == ""
     assert (settings.data_dir / "logs/api.log").exists()
 
