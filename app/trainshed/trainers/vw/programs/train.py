@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -22,6 +23,7 @@ from .task import TESTING, WARNING, Failure, Training, carry_out, say
 _LOGGED_COMPLAINTS = 100
 _LISTED_LINES = 1000
 _LISTING = "malformed-lines.txt"
+_AWAIT_STOP_SECONDS = 15
 
 _COMPLAINT = re.compile(r"\[(?:warning|error)\] (?!connection attempt)")
 _NAN = re.compile(r"\[\w+\] (?:NAN prediction|update is NAN)")
@@ -124,9 +126,13 @@ def _run(task: Training, options: Options, data: _Data, twin: Options) -> None:
                 print(logged, end="")
     if complaints > _LOGGED_COMPLAINTS:
         print(f"Left out: {complaints - _LOGGED_COMPLAINTS:,} more warnings and errors.")
-    # The library aborts without a word when a learner rejects an example.
-    if screened.has_featureless_lines or complaints or vw.returncode == -signal.SIGABRT:
-        _report_malformed(data, twin, Path(task.output))
+    # The library aborts without a word when a learner rejects an example, or a connection breaks.
+    aborted, has_bad_lines = vw.returncode == -signal.SIGABRT, False
+    if screened.has_featureless_lines or complaints or aborted:
+        has_bad_lines = _report_malformed(data, twin, Path(task.output))
+    if aborted and "span_server" in options and not has_bad_lines:
+        say("Vowpal Wabbit aborted. Another node may have failed.")
+        time.sleep(_AWAIT_STOP_SECONDS)  # ending now could take the blame from that node
     if vw.returncode:
         how = f"was killed by signal {-vw.returncode}" if vw.returncode < 0 else "failed"
         raise Failure("vw_error", f"Vowpal Wabbit {how}. The log and the warnings may say why.")
@@ -144,8 +150,8 @@ def _truncated(data: _Data, index: int, cause: str) -> Failure:
     return Failure("truncated_read", f"Vowpal Wabbit stopped reading {where}: {cause:.500}")
 
 
-def _report_malformed(data: _Data, twin: Options, output: Path) -> None:
-    """The program's own warnings seldom say which line they are about, so the lines are tried one by one."""
+def _report_malformed(data: _Data, twin: Options, output: Path) -> bool:
+    """Return whether any is. The program's warnings seldom name their line, so each line is tried."""
     found: list[str] = []
     count = total = 0
     with data.file.open(encoding="utf-8") as text, closing(Learner(twin)) as learner:
@@ -157,7 +163,7 @@ def _report_malformed(data: _Data, twin: Options, output: Path) -> None:
                 if count <= _LISTED_LINES:
                     found.append(f"{data.place(total - 1)}, {line.strip()!r:.200}: {cause}")
     if not found:
-        return
+        return False
     with (output / _LISTING).open("a", encoding="utf-8") as listing:
         listing.writelines(f"{each}\n" for each in found)
     scope = "this rank's " if data.stride > 1 else "the "
@@ -165,6 +171,7 @@ def _report_malformed(data: _Data, twin: Options, output: Path) -> None:
     if count == total:
         raise Failure("bad_dataset", f"{summary}. The first is {found[0]}")
     say(f"{WARNING}{summary}, and the output {_LISTING} has more on that. The first is {found[0]}")
+    return True
 
 
 if __name__ == "__main__":
