@@ -15,9 +15,10 @@ import psutil
 import pytest
 
 from tests.support import servers
+from tests.support.ports import reserved_address
 from tests.support.service import outside_environment
 from tests.support.waiting import until
-from trainshed.embedded import data_directory, find_running, stack, temporary_server
+from trainshed.embedded import address, data_directory, find_running, stack, temporary_server
 from trainshed.embedded.postgres import Postgres, major_version
 from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.supervisor import supervised
@@ -213,6 +214,13 @@ def test_a_taken_port_is_named_before_anything_starts(tmp_path):
     assert not (up.data / "postgres").exists()
 
 
+def test_the_chosen_port_is_held_until_the_api_takes_it():
+    with address.reserved("127.0.0.1", 0) as chosen:
+        with socket.socket() as other, pytest.raises(OSError, match="in use"):
+            other.bind((chosen.host, chosen.port))
+        socket.create_server((chosen.host, chosen.port)).close()
+
+
 def test_a_shared_directory_is_not_made_private(tmp_path):
     shared = tmp_path / "my data"
     shared.mkdir()
@@ -230,7 +238,7 @@ def test_a_part_that_cannot_start_ends_up_with_its_cause(tmp_path):
         assert "migrate exited with status 1" in up.refusal()
 
 
-def test_ctrl_c_hands_the_running_job_back_and_the_next_start_finishes_it(tmp_path):
+def test_ctrl_c_hands_the_job_back_a_kill_leaves_nothing_running_and_each_next_start_goes_on(tmp_path):
     with Up(tmp_path) as up:
         before = up.ready()
         job = submit(before, RESUMABLE)
@@ -249,15 +257,8 @@ def test_ctrl_c_hands_the_running_job_back_and_the_next_start_finishes_it(tmp_pa
         assert after.token == before.token
         assert succeeded(after, job)["attempt"] == 2
         assert stdout_of(after, job) == "saved\n"
-
-
-def test_a_killed_up_leaves_nothing_running_and_starts_again(tmp_path):
-    with Up(tmp_path) as up:
-        server = up.ready()
-        finished = submit(server, TRAIN)
-        succeeded(server, finished)
-        running = submit(server, "echo started; sleep 600")
-        until(lambda: "started" in stdout_of(server, running))
+        running = submit(after, "echo started; sleep 600")
+        until(lambda: "started" in stdout_of(after, running))
         family, sockets = up.process.children(recursive=True), Path(up.child(REDIS).cwd())
 
         up.process.kill()
@@ -268,7 +269,7 @@ def test_a_killed_up_leaves_nothing_running_and_starts_again(tmp_path):
 
     with Up(tmp_path, "--cpus", "2") as up:  # the job that was running takes one of them again
         server = up.ready()
-        assert stdout_of(server, finished) == "trained\n"
+        assert stdout_of(server, job) == "saved\n"
         assert trains(server)
 
 
@@ -282,10 +283,13 @@ def test_it_starts_only_what_no_setting_points_elsewhere_and_waits_for_its_slowe
             "TRAINSHED_BLOB_URL": str(tmp_path / "outside/blobs"),
             "TRAINSHED_ADMIN_TOKEN": "chosen-by-the-operator",
         }
-        up = stack.enter_context(Up(tmp_path, "--workers", "2", "--cpus", "1.5", env=env))
+        api = reserved_address()
+        up = stack.enter_context(
+            Up(tmp_path, "--port", str(api.port), "--workers", "2", "--cpus", "1.5", env=env)
+        )
         slow = until(lambda: up.child(WORKER))
         slow.suspend()
-        until(lambda: (up.data / "worker-alive").exists() and "Uvicorn running" in up.output)
+        until(lambda: (up.data / "worker-alive").exists() and api.answers("/readyz"))
         slow.resume()
 
         workers = call(up.ready(), "GET", "/workers").json()["items"]

@@ -3,7 +3,9 @@
 import errno
 import http.client
 import socket
-from contextlib import closing
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from trainshed.domain.errors import TrainshedError
@@ -41,14 +43,27 @@ class Address:
         return _WILDCARDS.get(self.host, self.host)
 
 
-def free_address(host: str = LOOPBACK, port: int = 0) -> Address:
-    """Check that a server could listen there. Port 0 picks a free one."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+@contextmanager
+def reserved(host: str, port: int) -> Iterator[Address]:
+    """Check that a server could listen there. Port 0 picks a free one.
+
+    Linux lets the server listen on a port that stays bound here, and picks it for nobody else meanwhile.
+    """
+    with ExitStack() as cleanup:
+        with _explained(host, port):
+            holder = cleanup.enter_context(socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET))
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind((host, port))
+        address = Address(host, holder.getsockname()[1])
+        if sys.platform != "linux":
+            holder.close()
+        yield address
+
+
+@contextmanager
+def _explained(host: str, port: int) -> Iterator[None]:
     try:
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind((host, port))
-            return Address(host, probe.getsockname()[1])
+        yield
     except OSError as error:
         flag = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
         raise TrainshedError(

@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from trainshed.domain.states import WorkerState
 from trainshed.embedded import data_directory
-from trainshed.embedded.address import LOOPBACK, Address, free_address
+from trainshed.embedded.address import LOOPBACK, Address, reserved
 from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running
 from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.redis import Redis
@@ -48,7 +48,7 @@ class Layout:
 def running_stack(settings: Settings, layout: Layout) -> Iterator[RunningServer]:
     with ExitStack() as cleanup:
         cleanup.enter_context(data_directory.claim(settings.data_dir))
-        address = free_address(layout.host, layout.port)
+        address = cleanup.enter_context(reserved(layout.host, layout.port))
         _logs(settings).mkdir(exist_ok=True)
         settings, stores = _start_stores(settings, cleanup)
         service = _start_service(settings, layout, address, cleanup)
