@@ -76,7 +76,8 @@ def _holder(tx: Transaction, caller: Caller, user_id: str | None) -> str:
     """Whom a new token is for. They cannot be deleted until the transaction ends."""
     if user_id is None or user_id == caller.user_id:
         return caller.user_id
-    if caller.admin and tx.get(UserRow, user_id, with_for_update={"read": True, "key_share": True}):
+    held = select(UserRow.id).where(UserRow.id == user_id).with_for_update(read=True, key_share=True)
+    if caller.admin and tx.scalar(held) is not None:
         return user_id
     raise NotFound.in_field("user_id", f"There is no user {user_id} that you may see.")
 
