@@ -1,7 +1,13 @@
-"""Schemathesis over every operation: no 5xx, and no response that the document does not describe."""
+"""Schemathesis over every operation: no 5xx, and no response that the document does not describe.
 
+To look deeper than CI has time for: FUZZ_EXAMPLES=100 make test ARGS=tests/acceptance/test_fuzzing.py
+"""
+
+import copy
 import itertools
 import json
+import os
+from collections import defaultdict
 
 import pytest
 import requests
@@ -10,6 +16,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from tests.contract import committed
+from tests.support.sensible import make_sensible
 from tests.support.service import Service
 from tests.support.things import Things
 from tests.support.web import answer, web_server
@@ -22,9 +29,11 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "12"))
+"""Random cases for each operation, beside those that try its limits."""
 CONFIG = {
     "seed": 1,
-    "generation": {"mode": "all", "max-examples": 12, "no-shrink": True, "database": "none"},
+    "generation": {"mode": "all", "max-examples": EXAMPLES, "no-shrink": True, "database": "none"},
     # Each limit is tried from the inside. From the outside, it would take minutes to test Pydantic.
     "phases": {"coverage": {"generation": {"mode": "positive"}}},
     "suppress-health-check": ["all"],
@@ -52,6 +61,8 @@ MAKERS = {
 }
 
 DOCUMENT = committed()
+# Users go first, because each change to one has placement look again at all the jobs that have piled up.
+DOCUMENT["paths"] = dict(sorted(DOCUMENT["paths"].items(), key=lambda each: "/users" not in each[0]))
 for *_, each in operations(DOCUMENT):
     del each["responses"]["default"]  # or any status would do
     del each["security"]  # test_access.py tries every route without a token
@@ -93,6 +104,22 @@ class Target:
         self._service, self._things, self._session = service, things, session
         self._ids = things.ids | {"secrets": things.secret()}
         self._unchanged, self._serial = {}, itertools.count()
+        self.accepted = defaultdict(list)
+        """For each operation that creates, whether each of its well-formed cases got through."""
+
+    def send_generated(self, case):
+        meta, name = case.meta, case.operation.definition.raw["operationId"]
+        if "Near-boundary" in getattr(meta.phase.data, "description", ""):
+            return  # the boundary itself is tried
+        if not (name.startswith("create_") and meta.generation.mode.is_positive):
+            self.send(case)
+            return
+        if meta.phase.name != "examples":
+            case.body = copy.deepcopy(case.body)
+            make_sensible(name, case.body, next(self._serial))
+        if getattr(meta.phase.data, "parameter_location", None) == "body":
+            case.query.pop("dry_run", None)  # or no boundary of a job would ever be stored
+        self.accepted[name].append(self.send(case).status_code < 300)
 
     def send(self, case):
         self._aim(case)
@@ -152,7 +179,11 @@ def target(tmp_path_factory, postgres, redis):
         service.workers[0].stop()
         assert [each["state"] for each in service.admin.get("/v1/workers")["items"]] == ["stopped"]
         with web_server() as web, Confined(service, web.serve("/pinned", answer())) as session:
-            yield Target(service, things, session)
+            yield (target := Target(service, things, session))
+        for name, accepted in target.accepted.items():
+            assert sum(accepted) > len(accepted) / 4, (
+                f"{name} refuses most cases; see tests/support/sensible.py"
+            )
     finally:
         service.stop()
 
@@ -178,9 +209,11 @@ def test_an_operation_s_example_succeeds_once_its_ids_are_real(target, method, p
         assert response.status_code < 300, response.text
 
 
+# Without a parameter of pytest's own, all operations would get one id, and xdist would run only one of them.
+@pytest.mark.parametrize("seed", [CONFIG["seed"]])
 @SCHEMA.parametrize()
-def test_generated_requests_get_documented_answers(target, case):
-    target.send(case)
+def test_generated_requests_get_documented_answers(target, case, seed):
+    target.send_generated(case)
 
 
 def test_the_document_is_valid_openapi():

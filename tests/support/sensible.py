@@ -1,0 +1,95 @@
+"""Bends a generated body to the rules between its fields, which a JSON schema does not express.
+
+Without this, most are refused for the same few causes before they reach the code that stores them. Whatever
+breaks none of these rules stays as it was generated.
+"""
+
+import re
+
+ID = "id"
+"""Like any plausible id, it is exchanged for a real one before it is sent."""
+
+
+def make_sensible(operation_id, body, serial):
+    match operation_id:
+        case "create_dataset":
+            _dataset(body)
+        case "create_solver":
+            _solver(body)
+        case "create_job":
+            _job(body)
+        case "create_sweep":
+            _sweep(body)
+        case "create_user":
+            body["username"] = f"{serial}{body['username']}"[:100]
+        case "create_token" if body.get("expires_at"):
+            body["expires_at"] = max(body["expires_at"], f"2400{body['expires_at'][4:]}")
+
+
+def _one_of(node, field, id_field):
+    if node.get(field) is None:
+        node[id_field] = node.get(id_field) or ID
+    else:
+        node.pop(id_field, None)
+
+
+def _dataset(body):
+    splits = body["splits"]
+    if body.get("test_fraction") or not splits:
+        splits.setdefault("train", {})
+        splits.pop("test", None)
+    for split in splits.values():
+        split.pop("url", None)
+        split["datafile_ids"] = split.get("datafile_ids") or [ID]
+    if (images := body.get("images")) is not None:
+        body["format"] = "images"
+        if side := images.get("width") or images.get("height"):
+            images |= {name: images.get(name) or side for name in ("width", "height")}
+
+
+def _solver(solver):
+    spec = solver["spec"]
+    if spec["trainer"] == "command" and not re.fullmatch(r"\S+", spec["command"][0]):
+        spec["command"][0] = "true"
+    if spec["trainer"] == "caffe":  # its trainer then gets to refuse the text
+        _one_of(spec, "solver", "solver_datafile_id")
+    if spec["trainer"] in ("vw", "lda"):
+        solver["dataset_id"] = solver.get("dataset_id") or ID
+
+
+def _job(body):
+    _one_of(body, "solver", "solver_id")
+    if body.get("solver"):
+        _solver(body["solver"])
+    _job_options(body)
+
+
+def _job_options(options):
+    if (init := options.get("init")) is not None:
+        _one_of(init, "datafile_id", "job_id")
+
+
+def _sweep(body):
+    _job_options(body.get("job", {}))
+    ranks = body["algorithm"] == "tpe" or body.get("early_stopping") or body.get("target") is not None
+    if ranks and not body.get("objective"):
+        body["objective"] = {"metric": "loss", "goal": "minimize"}
+    if body.get("objective") or body["algorithm"] == "external":
+        body.pop(
+            "from_sweep_id", None
+        )  # the finished sweep has no objective, and this one must have the same
+    if body["algorithm"] == "external":
+        body.pop("space", None)
+        return
+    body["max_trials"] = body.get("max_trials") or 1
+    body["space"] = body.get("space") or {"x": {"type": "choice", "values": [1]}}
+    for dimension in body["space"].values():
+        if dimension["type"] != "choice":
+            _range(dimension)
+
+
+def _range(dimension):
+    ends = {dimension["low"], dimension["high"]}
+    if dimension["type"] == "loguniform":
+        ends = {abs(end) for end in ends} - {0}
+    dimension["low"], dimension["high"] = sorted([*ends, *(end for end in (1, 2) if end not in ends)][:2])
