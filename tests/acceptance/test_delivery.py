@@ -1,8 +1,10 @@
 """Postgres decides and Celery delivers, so no message and no process is needed for a job to end well."""
 
 import os
+import shutil
 import signal
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 
 import psutil
 import psycopg
@@ -11,10 +13,11 @@ from redis import Redis
 
 from tests.support import servers
 from tests.support.processes import marked
+from tests.support.service import Service
 from tests.support.user import command, shell
 from tests.support.waiting import until
 from trainshed.domain.ids import RankId
-from trainshed.store.broker import Broker, Run, queue_name
+from trainshed.store.broker import Broker, CheckIn, Run, queue_name
 
 RESUMABLE = """
 cd $TRAINSHED_CHECKPOINT_DIR
@@ -25,8 +28,52 @@ setsid sleep 600 & echo working; wait
 """
 
 
-def test_a_doubled_celery_message_runs_a_job_once(start_service, redis):
-    service = start_service(workers=0)
+@pytest.fixture(scope="module")
+def api_alone(tmp_path_factory, postgres, redis):
+    """Its leases outlast any test, so that none passes because one ran out."""
+    service = Service(tmp_path_factory.mktemp("service"), postgres, redis, None, lease_seconds=3600)
+    try:
+        service.start(workers=0)
+        yield service
+    finally:
+        service.stop()
+
+
+@pytest.fixture
+def service(api_alone):
+    """It has no worker but those that the test adds."""
+    yield api_alone
+    for worker in api_alone.workers:
+        worker.stop()
+    for job in api_alone.admin.get("/v1/training-jobs", state="queued")["items"]:
+        api_alone.admin.cancel(job)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A service with servers of its own, which a test may stop if it starts them again."""
+    directory = tmp_path_factory.mktemp("cluster")
+    with ExitStack() as stack:
+        parts = {
+            start.__name__: stack.enter_context(start(directory / start.__name__))
+            for start in (servers.postgres, servers.redis, servers.s3)
+        }
+        service = Service(directory, **parts, lease_seconds=10)
+        stack.callback(service.stop)
+        service.start()
+        yield SimpleNamespace(service=service, **parts)
+
+
+@contextmanager
+def down(server):
+    server.stop()
+    try:
+        yield
+    finally:
+        server.start()
+
+
+def test_a_doubled_celery_message_runs_a_job_once(service, redis):
     worker = service.add_worker()
     admin, worker_id, pid = service.admin, worker.record["id"], worker.record["pid"]
     with closing(Broker(redis.url)) as broker, Redis.from_url(redis.url) as raw:
@@ -57,31 +104,48 @@ def test_a_doubled_celery_message_runs_a_job_once(start_service, redis):
     assert admin.job(job) == job
 
 
-def test_jobs_run_while_redis_is_down_and_celery_takes_over_again_afterwards(start_service, tmp_path):
-    with servers.redis(tmp_path) as redis:
-        service = start_service(redis=redis, lease_seconds=10)
-        redis.stop()
-        assert "Redis" in service.admin.expect(503, "GET", "/readyz").json()["detail"]
-        assert service.admin.log(service.admin.succeed(shell("echo ran"))) == b"ran\n"
-        redis.start()
+def test_jobs_run_while_redis_is_down_and_celery_takes_over_again_afterwards(cluster):
+    admin, [worker] = cluster.service.admin, cluster.service.workers
+    with down(cluster.redis):
+        assert "Redis" in admin.expect(503, "GET", "/readyz").json()["detail"]
+        assert admin.log(admin.succeed(shell("echo ran"))) == b"ran\n"
 
-        def delivered_by_celery():
-            job = service.admin.succeed(command("true"))
-            console = until(
-                lambda: (
-                    (text := service.workers[0].log.read_text()).count(f"{job['id']}: attempt") == 2 and text
-                )
-            )
-            return f"{job['id']}: no message came" not in console
+    def delivered_by_celery():
+        job = admin.succeed(command("true"))
+        until(lambda: worker.log.read_text().count(f"{job['id']}: attempt") == 2)
+        return f"{job['id']}: no message came" not in worker.log.read_text()
 
-        until(delivered_by_celery)
+    until(delivered_by_celery)
 
 
-def test_a_job_held_up_by_the_blob_store_says_so_keeps_its_log_and_can_be_cancelled(start_service):
-    service = start_service(stop_grace_seconds=0.5)
+@pytest.mark.parametrize("part", ["postgres", "s3"])
+def test_a_job_that_ends_during_an_outage_is_delivered_afterwards(cluster, part):
+    service, admin = cluster.service, cluster.service.admin
+    script = """
+    echo before; while [ ! -e go ]; do sleep 0.05; done
+    echo metrics: x=1; echo m > $TRAINSHED_MODEL_DIR/m
+    """
+    job = admin.submit(shell(script))
+    admin.wait_for_log(job, b"before")
+
+    with down(getattr(cluster, part)):
+        assert admin.expect(503, "POST", "/v1/datafiles", content=b"x").headers["Retry-After"]
+        [code] = service.data_dir.glob(f"work/*/{job['id']}-1-0/job/code")
+        (code / "go").touch()
+        until(lambda: f"{job['id']} waits:" in service.workers[0].log.read_text())
+
+    job = admin.wait(job)
+    assert (job["state"], job["attempt"], job["metrics"]) == ("succeeded", 1, {"x": 1})
+    assert (admin.log(job), admin.artifact(job, "model/m")) == (b"before\nmetrics: x=1\n", b"m\n")
+
+
+def test_a_job_held_up_by_the_blob_store_says_so_keeps_its_log_and_can_be_cancelled(service, request):
+    service.add_worker(stop_grace_seconds=0.5)
     admin = service.admin
-    for name in ("logs", "artifacts"):
-        (service.directory / "blobs" / name).touch()  # where the store needs a folder
+    for folder in (service.directory / "blobs" / name for name in ("logs", "artifacts")):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.touch()  # where the store needs a folder
+        request.addfinalizer(folder.unlink)
     job = admin.submit(shell("echo out; echo err >&2; echo m > $TRAINSHED_MODEL_DIR/m"))
     until(lambda: (admin.job(job)["reason"] or {}).get("code") == "waiting_for_store")
 
@@ -91,40 +155,25 @@ def test_a_job_held_up_by_the_blob_store_says_so_keeps_its_log_and_can_be_cancel
     assert "model/ was not stored" in job["warnings"][0]
 
 
-@pytest.mark.parametrize("part", ["postgres", "s3"])
-def test_a_job_that_ends_during_an_outage_is_delivered_afterwards(start_service, tmp_path, part):
-    with getattr(servers, part)(tmp_path) as server:
-        service = start_service(**{part: server})
-        admin = service.admin
-        script = """
-        echo before; while [ ! -e go ]; do sleep 0.05; done
-        echo metrics: x=1; echo m > $TRAINSHED_MODEL_DIR/m
-        """
-        job = admin.submit(shell(script))
-        admin.wait_for_log(job, b"before")
-
-        server.stop()
-        assert admin.expect(503, "POST", "/v1/datafiles", content=b"x").headers["Retry-After"]
-        [code] = service.data_dir.glob("work/*/job_*/job/code")
-        (code / "go").touch()
-        until(lambda: b"waits:" in service.workers[0].log.read_bytes())
-        server.start()
-
-        job = admin.wait(job)
-        assert (job["state"], job["attempt"], job["metrics"]) == ("succeeded", 1, {"x": 1})
-        assert (admin.log(job), admin.artifact(job, "model/m")) == (b"before\nmetrics: x=1\n", b"m\n")
-        service.stop()
-
-
-def test_a_worker_that_is_told_to_stop_hands_its_job_back_with_a_checkpoint(start_service):
-    service = start_service()
-    admin = service.admin
+def test_a_worker_that_is_told_to_stop_hands_its_job_back_with_a_checkpoint(service, redis):
+    admin, worker = service.admin, service.add_worker()
     job = admin.submit(shell(RESUMABLE))
     admin.wait_for_log(job, b"working")
 
-    service.workers[0].stop()
+    # Even with its heartbeat held up, so that the job ends first, it must not be given the job again.
+    with psycopg.connect(service.settings["database_url"]) as database, closing(Broker(redis.url)) as broker:
+
+        def held_up():
+            return database.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0]
+
+        database.execute("SELECT FROM workers FOR NO KEY UPDATE")
+        broker.send([CheckIn(worker.record["id"])])
+        until(held_up)
+        worker.ask_to_stop()
+        until(lambda: held_up() > 1 or admin.job(job)["attempt"] > 1)
+    worker.stop()
     assert admin.job(job)["state"] == "queued"
-    assert [each["state"] for each in admin.get("/v1/workers")["items"]] == ["stopped"]
+    assert admin.get(f"/v1/workers/{worker.record['id']}")["state"] == "stopped"
     assert list((service.data_dir / "work").iterdir()) == []
     with admin.http.stream("GET", job["stdout_url"], params={"follow": True}) as follower:
         service.add_worker()
@@ -139,30 +188,29 @@ def test_a_worker_that_is_told_to_stop_hands_its_job_back_with_a_checkpoint(star
     assert (admin.log(job, attempt=1), admin.log(job)) == (b"working\n", b"resumed\n")
 
 
-def test_a_job_is_handed_back_when_the_whole_machine_gets_sigterm(start_service):
-    service = start_service()
+def test_a_job_is_handed_back_when_the_whole_machine_gets_sigterm(service):
+    worker = service.add_worker()
     job = service.admin.submit(shell(RESUMABLE))
     until(lambda: service.admin.items(job, "artifacts"))
-    worker = psutil.Process(service.workers[0].record["pid"])
-    for child in worker.children():
+    for child in psutil.Process(worker.record["pid"]).children():
         child.terminate()
     until(lambda: not marked(job["id"]))
-    worker.terminate()
-    until(lambda: not service.workers[0].running)
+    worker.ask_to_stop()
+    until(lambda: not worker.running)
     assert service.admin.job(job)["state"] == "queued"
     assert service.admin.artifact(job, "checkpoint/state") == b"early\n"
 
 
 @pytest.mark.parametrize("sandbox", [True, False])
-def test_a_killed_worker_leaves_no_process_and_its_successor_takes_over_at_once(start_service, sandbox):
-    service = start_service(sandbox=sandbox, lease_seconds=3600)
-    admin = service.admin
+def test_a_killed_worker_leaves_no_process_and_its_successor_takes_over_at_once(service, sandbox):
+    admin, doomed = service.admin, service.add_worker(sandbox=sandbox)
     job = admin.submit(shell(RESUMABLE))
     until(lambda: admin.items(job, "artifacts"))
+    admin.wait_for_log(job, b"working")
 
-    os.kill(service.workers[0].record["pid"], signal.SIGKILL)
+    os.kill(doomed.record["pid"], signal.SIGKILL)
     until(lambda: not marked(job["id"]))
-    successor = service.add_worker()
+    successor = service.add_worker(sandbox=sandbox)
 
     job = admin.wait(job)
     assert (job["state"], admin.artifact(job, "model/state")) == ("succeeded", b"early\n")

@@ -1,5 +1,6 @@
 """The service as separate, real processes. The `service` fixture has one; `start_service` makes more."""
 
+import re
 import secrets
 import sys
 
@@ -10,6 +11,8 @@ from trainshed.embedded.process import Process
 from trainshed.settings import Settings, load, whole_environment
 from trainshed.store import schema
 from trainshed.store.database import Database
+
+_WORKER_CPUS = 4
 
 
 def outside_environment():
@@ -49,28 +52,33 @@ class Service:
         database = Database(self.settings["database_url"], lease_seconds=60)
         schema.migrate(database)
         database.engine.dispose()
+        starting = [self._start_worker() for _ in range(workers)]
         self.start_api()
-        for _ in range(workers):
-            self.add_worker()
+        for worker in starting:
+            self._wait_until_joined(worker)
 
     def start_api(self):
         self.api.start()
         self.api.wait_until(lambda: self._address.answers("/healthz"))
 
-    def add_worker(self, cpus=4, **settings):
+    def add_worker(self, cpus=_WORKER_CPUS, **settings):
         """Return its Process, whose `log` is its console and whose `record` is its document in the API."""
-        known = {each["id"] for each in self.admin.get("/v1/workers")["items"]}
+        worker = self._start_worker(cpus, **settings)
+        self._wait_until_joined(worker)
+        return worker
+
+    def _start_worker(self, cpus=_WORKER_CPUS, **settings):
         worker = self._process(f"worker-{len(self.workers)}", "worker", "--cpus", str(cpus), **settings)
         self.workers.append(worker)
         worker.start()
-
-        def joined():
-            worker.require_running()
-            return [each for each in self.admin.get("/v1/workers")["items"] if each["id"] not in known]
-
-        [worker.record] = until(joined, 300)
-        until(lambda: f"{worker.record['id']} offers" in worker.log.read_text(errors="replace"))
         return worker
+
+    def _wait_until_joined(self, worker):
+        def announcement():
+            worker.require_running()
+            return re.search(r"(wrk_\w+) offers", worker.log.read_text(errors="replace"))
+
+        worker.record = self.admin.get(f"/v1/workers/{until(announcement, 300)[1]}")
 
     def make_room(self):
         """Cancel whatever takes up a worker, and hang up on the users that the admin made."""
