@@ -180,6 +180,7 @@ def target(tmp_path_factory, postgres, redis):
         assert [each["state"] for each in service.admin.get("/v1/workers")["items"]] == ["stopped"]
         with web_server() as web, Confined(service, web.serve("/pinned", answer())) as session:
             yield (target := Target(service, things, session))
+        assert "Traceback" not in service.api.log.read_text()  # as from driving a sweep, after the 201
         for name, accepted in target.accepted.items():
             assert sum(accepted) > len(accepted) / 4, (
                 f"{name} refuses most cases; see tests/support/sensible.py"
