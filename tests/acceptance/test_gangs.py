@@ -1,13 +1,14 @@
 """Jobs of several nodes."""
 
 import json
+import signal
 from datetime import datetime
 
 import psutil
 import pytest
 
 from tests.support import vw
-from tests.support.processes import marked
+from tests.support.ranks import program
 from tests.support.service import Service
 from tests.support.user import python, shell
 from tests.support.vw import lines_dataset
@@ -50,7 +51,7 @@ def cluster(tmp_path_factory, postgres, redis):
         postgres,
         redis,
         None,
-        stop_grace_seconds=1,
+        stop_grace_seconds=5,
         retry_backoff_seconds=0,
     )
     try:
@@ -75,15 +76,9 @@ def paths(user, job):
     return [artifact["path"] for artifact in user.items(job, "artifacts")]
 
 
-def sleeper(service, job, rank):
-    """The process in which a rank of HANG_AT_FIRST hangs."""
-    ours = {
-        child.pid for each in service.workers for child in psutil.Process(each.record["pid"]).children(True)
-    }
-    for process in map(psutil.Process, ours.intersection(marked(job["id"]))):
-        if process.name() == "sleep" and process.environ()["RANK"] == str(rank):
-            return process
-    return None
+def sleeper(job, rank):
+    """The process in which a rank hangs."""
+    return program(job, rank, "600")
 
 
 def test_ranks_on_one_worker_meet_and_each_has_its_own_lines_logs_and_outputs(user):
@@ -114,7 +109,7 @@ def test_no_model_is_published_when_a_rank_fails_after_rank_0_has_succeeded(clus
     assert user.job(job)["trained_model_url"] is None
     assert paths(user, job) == []
 
-    until(lambda: sleeper(cluster, job, 1)).kill()
+    sleeper(job, 1).kill()
 
     job = user.wait(job)
     assert (job["state"], job["trained_model_url"], paths(user, job)) == ("failed", None, [])
@@ -148,7 +143,8 @@ def test_two_gangs_on_two_slots_run_in_turn_and_the_waiting_one_holds_nothing(cl
     user.wait_for_log(single, b"up")
     gangs = [user.submit(shell("true"), nodes=2, resources=LARGE) for _ in range(2)]
     assert [(user.job(each)["state"], attempts(user, each)) for each in gangs] == [("queued", [])] * 2
-    assert sorted(each["free"]["cpus"] for each in user.get("/v1/workers")["items"]) == [0, 1.5, 2]
+    active = [each for each in user.get("/v1/workers")["items"] if each["state"] == "active"]
+    assert sorted(each["free"]["cpus"] for each in active) == [0, 1.5, 2]
 
     user.cancel(single)
 
@@ -179,7 +175,7 @@ def test_no_rank_starts_until_all_have_staged(cluster):
 def test_killing_a_rank_ends_one_that_ignores_the_signal_and_the_retry_succeeds_on_a_new_port(cluster):
     user = cluster.admin
     job = user.submit(shell(HANG_AT_FIRST), nodes=2, resources=LARGE, max_retries=1)
-    survivor, victim = (until(lambda rank=rank: sleeper(cluster, job, rank)) for rank in (0, 1))
+    survivor, victim = (sleeper(job, rank) for rank in (0, 1))
 
     victim.kill()
 
@@ -209,35 +205,32 @@ def test_a_vw_gang_predicts_as_the_same_cluster_started_by_hand(cluster, tmp_pat
     assert job["metrics"]["average_loss"] == pytest.approx(alone, rel=0.5)  # and not the sum over the nodes
 
 
-def test_a_vw_gang_whose_node_is_killed_starts_again_under_a_new_id(cluster):
+def test_a_vw_gang_blames_the_node_that_was_killed_and_starts_again_under_a_new_id(cluster):
     user = cluster.admin
     endless = vw.solver("--holdout_off", passes=10_000_000)
     dataset = lines_dataset(user, train=vw.examples(100))
     job = user.submit(endless, dataset_id=dataset, nodes=2, resources=LARGE, max_retries=1)
     until(lambda: b"parent_port" in user.log(job, rank=1))
-    [node] = [
-        process
-        for process in map(psutil.Process, marked(job["id"]))
-        if process.cmdline()[-1] == "programs.run" and process.environ()["RANK"] == "1"
-    ]
-
-    node.kill()
-
+    peer, victim = (program(job, rank, "-B", "-s", "-m", "programs.run") for rank in (0, 1))
+    victim.suspend()
+    peer.send_signal(signal.SIGABRT)  # as the broken connection would, but surely before the victim is missed
+    user.wait_for_log(job, b"Another node may have failed", stream="stderr")
+    victim.kill()
     until(lambda: user.job(job)["attempt"] == 2)
+    [cause] = (entry["reason"] for entry in user.items(job, "history") if entry["from_state"] == "running")
+    assert "Rank 1 failed first: Vowpal Wabbit was killed by signal 9" in cause["message"]
     until(lambda: b"parent_port" in user.log(job, rank=1, attempt=2))
     assert user.wait(user.cancel(job))["trained_model_url"] is None
     ids = {user.log(job, attempt=each, rank=1).split(b"unique_id=")[1].split()[0] for each in (1, 2)}
     assert len(ids) == 2
 
 
-def test_a_lost_worker_restarts_the_gang_without_using_a_retry(start_service):
-    service = start_service(workers=0, lease_seconds=5, stop_grace_seconds=0)
-    user, _, lost = service.admin, service.add_worker(cpus=1), service.add_worker(cpus=1)
-    job = user.submit(shell(HANG_AT_FIRST), nodes=2)
-    hanging = [until(lambda rank=rank: sleeper(service, job, rank)) for rank in (0, 1)]
-
-    psutil.Process(lost.record["pid"]).kill()
-    service.add_worker(cpus=1)
+def test_a_lost_worker_restarts_the_gang_without_using_a_retry(cluster):
+    user = cluster.admin
+    job = user.submit(shell(HANG_AT_FIRST), nodes=2, resources=LARGE)
+    hanging = [sleeper(job, rank) for rank in (0, 1)]
+    psutil.Process(cluster.workers[1].record["pid"]).kill()
+    cluster.add_worker(cpus=2)
 
     job = user.wait(job)
     assert (job["state"], job["attempt"]) == ("succeeded", 2)
