@@ -193,7 +193,7 @@ def test_classes_that_count_from_zero_are_predicted_as_such(tmp_path):
 def test_a_prediction_does_not_depend_on_how_the_file_was_saved_or_on_bad_lines_near_it(tmp_path):
     run = Run(tmp_path, LINES, "--loss_function=logistic", "--link=logistic", "-qab")
     first, second = (line.strip().partition(" ")[2].encode() for line in UNSEEN[:2])
-    bad = [b"| a:1:2", b"no bar", b"| caf\xe9", b"|z n:inf", b"| " + b"x" * 10_000_000]
+    bad = [b"| a:1:2", b"no bar", b"| caf\xe9", b"|z n:inf", b"\xef\xbb\xbf| " + b"x" * 10_000_000]
     files = {
         "a/windows.txt": b"\xef\xbb\xbf" + first + b"\r\n\r\n  \r\n0 " + second,
         "b.txt": b"\n".join([first, *bad, second]) + b"\n",
