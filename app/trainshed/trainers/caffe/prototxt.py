@@ -2,6 +2,8 @@
 
 import functools
 import re
+import threading
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pool, message_factory, text_format
@@ -26,6 +28,7 @@ _PATH = re.compile(rf"""\b(?:{"|".join(PATH_FIELDS)})[ \t]*:[ \t]*(?:"[^"\n]*"|'
 # Comments and strings match too, so that what they hold is passed over.
 _LAYER_START = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|\b(layers?)[\s:]*+[{<]""")
 _MAX_CAUSE_LENGTH = 400
+_MAKING_CLASSES = threading.Lock()
 
 Proto: TypeAlias = Any
 """One of Caffe's messages. Their classes are made at run time, so no type checker knows the fields."""
@@ -91,11 +94,12 @@ def clone(message: Proto) -> Proto:
 
 
 @functools.lru_cache(maxsize=2)
-def _pool(schema: bytes) -> descriptor_pool.DescriptorPool:
+def _message_classes(schema: bytes) -> Mapping[str, type[Message]]:
     pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(schema)
-    return pool
+    return message_factory.GetMessageClassesForFiles([pool.AddSerializedFile(schema).name], pool)
 
 
 def _message_class(schema: bytes, name: str) -> type[Message]:
-    return message_factory.GetMessageClass(_pool(schema).FindMessageTypeByName(f"caffe.{name}"))
+    # The cache alone lets two threads each make their own classes, whose messages do not mix.
+    with _MAKING_CLASSES:
+        return _message_classes(schema)[f"caffe.{name}"]
