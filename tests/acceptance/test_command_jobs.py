@@ -10,6 +10,7 @@ from tests.support.archives import files_in_tar, tar_of
 from tests.support.processes import marked
 from tests.support.user import command, python, shell
 from tests.support.waiting import until
+from tests.support.web import answer
 
 
 def test_code_and_data_go_in_and_the_model_outputs_and_result_come_out(service, user):
@@ -237,21 +238,20 @@ def test_a_job_at_every_limit_of_its_command_starts(user):
     user.expect(422, "POST", "/v1/training-jobs", json={"solver": solver, "params": params | {"one more": 1}})
 
 
-def test_a_job_waits_for_its_dataset_and_fails_with_its_reason(start_service):
-    service = start_service(workers=0)
-    admin, jobs = service.admin, []
-    for content in (b"fine\n", b"fine\n\xff\n"):
-        splits = {"train": {"datafile_ids": [admin.upload(content, "a.txt")]}}
-        dataset = admin.create("datasets", format="lines", splits=splits)
-        jobs.append(admin.submit(shell("cat $SM_CHANNEL_TRAIN/*"), dataset_id=dataset["id"]))
-        assert admin.job(jobs[-1])["reason"]["code"] == "waiting_for_input"
+def test_a_job_waits_for_its_dataset_and_fails_with_its_reason(user, web):
+    held, jobs = web.held(b"", answer(b"fine\n")), []
+    pending = user.create("datafiles/imports", url=web.serve("/a.txt", held))["id"]
+    for ids in ([pending], [pending, user.upload(b"\xff\n", "b.txt")]):
+        dataset = user.create("datasets", format="lines", splits={"train": {"datafile_ids": ids}})
+        jobs.append(user.submit(shell("cat $SM_CHANNEL_TRAIN/*"), dataset_id=dataset["id"]))
+        assert user.job(jobs[-1])["reason"]["code"] == "waiting_for_input"
 
-    service.add_worker()
+    held.release()
 
-    good, bad = map(admin.wait, jobs)
-    assert admin.log(good) == b"fine\n"
+    good, bad = map(user.wait, jobs)
+    assert user.log(good) == b"fine\n"
     assert (bad["state"], bad["attempt"], bad["reason"]["code"]) == ("failed", 0, "input_failed")
-    assert admin.get(f"/v1/datasets/{dataset['id']}")["reason"]["message"] in bad["reason"]["message"]
-    admin.expect(
+    assert user.get(f"/v1/datasets/{dataset['id']}")["reason"]["message"] in bad["reason"]["message"]
+    user.expect(
         422, "POST", "/v1/training-jobs", json={"solver": command("true"), "dataset_id": dataset["id"]}
     )

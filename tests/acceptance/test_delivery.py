@@ -220,7 +220,7 @@ def test_a_killed_worker_leaves_no_process_and_its_successor_takes_over_at_once(
 
 
 def test_a_frozen_worker_loses_its_job_and_ends_its_process_when_it_wakes(start_service):
-    service = start_service(lease_seconds=4)
+    service = start_service(lease_seconds=5)
     admin, frozen = service.admin, service.workers[0].record
     job = admin.submit(shell(RESUMABLE))
     until(lambda: admin.items(job, "artifacts"))

@@ -13,7 +13,8 @@ from tests.support import servers
 from tests.support.service import Service
 from tests.support.waiting import until
 
-LEASE_SECONDS = 4
+LEASE_SECONDS = 5
+"""Postgres ends a transaction that idles for half of this, so less would leave no room for a stall."""
 
 
 @dataclass(frozen=True)
