@@ -40,7 +40,7 @@ def kill_worker(cluster, victim):
     os.kill(_worker_pid(cluster, victim), signal.SIGKILL)
     # A successor that starts at once reports the death. Otherwise the lease has to run out.
     if cluster.dice.random() < 0.5:
-        _wait_until_given_up(cluster, victim)
+        first_outcome(cluster, victim)
     cluster.service.add_worker()
 
 
@@ -48,7 +48,7 @@ def freeze_worker(cluster, victim):
     pid = _worker_pid(cluster, victim)
     os.kill(pid, signal.SIGSTOP)
     try:
-        _wait_until_given_up(cluster, victim)
+        first_outcome(cluster, victim)
         victim.let_go()  # so that the worker wakes with a finished model, which it must not publish
     finally:
         os.kill(pid, signal.SIGCONT)
@@ -77,6 +77,16 @@ TAKE_THE_ATTEMPT = (kill_worker, freeze_worker)
 FAULTS = (*TAKE_THE_ATTEMPT, kill_api, wipe_redis, restart_postgres, restart_s3)
 
 
+def first_outcome(cluster, victim):
+    """Waits for the end of its first attempt."""
+
+    def outcome():
+        history = cluster.service.admin.items({"id": victim.id}, "history")
+        return history[1]["ranks"][0]["outcome"]
+
+    return until(outcome, 120)
+
+
 def _outage(cluster, victim, process, repair, at_least=0.5):
     """The process gets no chance to shut down, and the victim's program ends while it is away."""
     process.stop_signal, polite = process.kill_signal, process.stop_signal
@@ -90,11 +100,3 @@ def _outage(cluster, victim, process, repair, at_least=0.5):
 def _worker_pid(cluster, victim):
     [pid] = (each.record["pid"] for each in cluster.service.workers if each.record["id"] == victim.worker_id)
     return pid
-
-
-def _wait_until_given_up(cluster, victim):
-    def first_outcome():
-        history = cluster.service.admin.items({"id": victim.id}, "history")
-        return history[1]["ranks"][0]["outcome"]
-
-    until(first_outcome, 120)

@@ -30,7 +30,12 @@ def run(directory, *, jobs, rounds, seed):
         for number, fault in enumerate(strikes):
             batch, gated = crowd[number :: len(strikes)], Script(f"victim-{number}", Role.GATED)
             submitted[gated] = users.submit(_play, admin, gated)
-            victims[gated], victim = fault, _wait_at_the_gate(cluster.service, submitted[gated].result())
+            victim = _wait_at_the_gate(cluster.service, submitted[gated].result())
+            if fault in faults.TAKE_THE_ATTEMPT:
+                # One that is still storing its model after an outage would be lost to this fault instead.
+                for earlier in victims:
+                    faults.first_outcome(cluster, earlier)
+            victims[victim] = fault
             # Half are running when the fault strikes, and the rest arrive while it lasts.
             for script in batch[::2]:
                 submitted[script] = users.submit(_play, admin, script)
@@ -43,9 +48,9 @@ def run(directory, *, jobs, rounds, seed):
         ended = {script: admin.wait({"id": id.result()}) for script, id in submitted.items()}
         assert len(admin.get("/v1/training-jobs", limit=1000)["items"]) == jobs
         histories = {script: audit.check_job(admin, script, job) for script, job in ended.items()}
-        for script, fault in victims.items():
-            first_attempt = histories[script][1]["ranks"][0]["outcome"]
-            assert first_attempt == ("lost" if fault in faults.TAKE_THE_ATTEMPT else "succeeded"), fault
+        for victim, fault in victims.items():
+            expected = "lost" if fault in faults.TAKE_THE_ATTEMPT else "succeeded"
+            assert faults.first_outcome(cluster, victim) == expected, fault
         audit.check_nothing_is_left(cluster.service, [job["id"] for job in ended.values()])
     ranks = [rank for history in histories.values() for entry in history for rank in entry["ranks"]]
     return {
