@@ -15,7 +15,7 @@ RUN apt-get update \
 COPY --from=build /opt/trainshed /opt/trainshed
 
 ENV PATH=/opt/trainshed/bin:$PATH \
-    TRAINSHED_DATA_DIR=/var/lib/trainshed \
+    TRAINSHED_HOME=/var/lib/trainshed \
     TRAINSHED_CACHE_DIR=/var/cache/trainshed
 USER 1000:1000
 WORKDIR /home/trainshed

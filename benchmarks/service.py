@@ -57,8 +57,8 @@ def up(workers=1, cpus=CPUS, **settings):
         process = Process("trainshed up", argv, env, scratch / "up.log", stop_seconds=60)
         cleanup.callback(process.stop)
         process.start()
-        process.wait_until(lambda: find_running(Settings(data_dir=data_dir)))
-        server = find_running(Settings(data_dir=data_dir))
+        process.wait_until(lambda: find_running(Settings(home=data_dir)))
+        server = find_running(Settings(home=data_dir))
         admin = cleanup.enter_context(closing(User(server.url, server.token)))
         isolations = {worker["isolation"] for worker in admin.get("/v1/workers")["items"]}
         assert "none" not in isolations, "The benchmarks need a sandbox; see docs/isolation.md."

@@ -57,7 +57,8 @@ class Settings(_FromEnvironment):
     database_url: SecretStr | None = None
     redis_url: SecretStr | None = None
     blob_url: str | None = None
-    data_dir: AbsolutePath = Field(default_factory=lambda: platformdirs.user_data_path("trainshed"))
+    home: AbsolutePath = Field(default_factory=lambda: platformdirs.user_data_path("trainshed"))
+    """The data directory. TRAINSHED_DATA_DIR is taken: it gives a job its dataset."""
     cache_dir: AbsolutePath = Field(default_factory=lambda: platformdirs.user_cache_path("trainshed"))
 
     admin_token: SecretStr | None = Field(default=None, min_length=MIN_TOKEN_LENGTH)
@@ -128,11 +129,11 @@ class Settings(_FromEnvironment):
 
     @property
     def admin_token_file(self) -> Path:
-        return self.data_dir / "admin-token"
+        return self.home / "admin-token"
 
     @property
     def worker_alive_file(self) -> Path:
-        return self.data_dir / "worker-alive"
+        return self.home / "worker-alive"
 
     def required(self, name: Literal["database_url", "redis_url", "blob_url"]) -> str:
         value: SecretStr | str | None = getattr(self, name)

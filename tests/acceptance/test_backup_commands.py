@@ -29,16 +29,16 @@ def trainshed(*arguments, env=None, status=0):
 
 def with_the_newest_postgres(settings):
     """The cluster's server is then older, wherever the machine has its own."""
-    settings.data_dir.mkdir(mode=0o700)
+    settings.home.mkdir(mode=0o700)
     newest = programs.postgres_bin(settings, programs.FETCHED_POSTGRES)
     with socket_directory() as sockets:
-        postgres = Postgres(newest, settings.data_dir / "postgres", sockets, settings.data_dir / "first.log")
+        postgres = Postgres(newest, settings.home / "postgres", sockets, settings.home / "first.log")
         postgres.start()
         postgres.stop()
 
 
 def test_a_running_data_directory_moves_to_a_cluster_and_back(tmp_path, postgres, redis, s3):
-    laptop, backup = Settings(data_dir=tmp_path / "laptop", allow_unsandboxed=True), tmp_path / "backup"
+    laptop, backup = Settings(home=tmp_path / "laptop", allow_unsandboxed=True), tmp_path / "backup"
     with_the_newest_postgres(laptop)
     with (
         stack.running_stack(laptop, stack.Layout(cpus=2, quiet=True)) as server,
@@ -49,9 +49,9 @@ def test_a_running_data_directory_moves_to_a_cluster_and_back(tmp_path, postgres
         datafile = user.upload(b"some data")
         running, finished = user.submit(shell(RESUMABLE, secrets=["KEY"])), user.succeed(shell(TRAIN))
         until(lambda: user.items(running, "artifacts"))
-        assert "secret-key" in trainshed("backup", backup, "--data-dir", laptop.data_dir)
+        assert "secret-key" in trainshed("backup", backup, "--data-dir", laptop.home)
 
-    key = (laptop.data_dir / "secret-key").read_text().strip()
+    key = (laptop.home / "secret-key").read_text().strip()
     cluster = Service(tmp_path, postgres, redis, s3, secret_key=key, allow_unsandboxed=True)
     trainshed("restore", backup, env=cluster.env)
     with closing(User(cluster.url, user.token)) as user:

@@ -128,7 +128,7 @@ class NativeCluster:
             **outside_environment(),
             "PATH": f"{programs}:{os.environ['PATH']}",
             "HOME": str(self._directory / name),
-            "TRAINSHED_DATA_DIR": str(self._directory / name),
+            "TRAINSHED_HOME": str(self._directory / name),
             **{k: self.local(name, v) for k, v in self.services[name].get("environment", {}).items()},
         }
 
@@ -224,7 +224,7 @@ def test_the_set_up_steps_can_run_again_at_the_next_start(cluster, name):
 
 def test_a_worker_that_stopped_beating_is_unhealthy(cluster):
     worker = cluster.processes["worker"]
-    heartbeat = Path(cluster.environment("worker")["TRAINSHED_DATA_DIR"], "worker-alive")
+    heartbeat = Path(cluster.environment("worker")["TRAINSHED_HOME"], "worker-alive")
     worker.stop()
     heartbeat.touch()
     os.utime(heartbeat, (0, heartbeat.stat().st_mtime - 60))

@@ -23,7 +23,7 @@ else:
 class SpreadService(Service):
     def add_worker_on(self, machine, disk, **settings):
         self._enter = machine.enter
-        own = {"worker_address": machine.address, "data_dir": disk / "data", "cache_dir": disk / "cache"}
+        own = {"worker_address": machine.address, "home": disk / "data", "cache_dir": disk / "cache"}
         return self.add_worker(cpus=1, **own, **settings)
 
     def _process(self, name, *arguments, **settings):

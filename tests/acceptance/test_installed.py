@@ -98,7 +98,7 @@ def test_an_installed_trainshed_trains_beside_the_users_own_app_and_workers(whee
     for name, text in (files | dict.fromkeys(["migrations.py", "celery.py"], MUST_NOT_BE_IMPORTED)).items():
         (project / name).write_text(text)
 
-    call(environment / "bin/trainshed", "run", ".", cwd=project, TRAINSHED_DATA_DIR=str(tmp_path / "data"))
+    call(environment / "bin/trainshed", "run", ".", cwd=project, TRAINSHED_HOME=str(tmp_path / "data"))
 
     [model] = project.glob("output/job_*/model/mean")
     assert model.read_text() == "3.0"

@@ -38,7 +38,7 @@ def small(tmp_path_factory, postgres, redis):
         pytest.skip("a small disk takes Linux's mount namespaces")
     mount = tmp_path_factory.mktemp("disk")
     settings = {
-        "data_dir": mount / "data",
+        "home": mount / "data",
         "cache_dir": mount / "cache",
         "blob_url": mount / "blobs",
         "max_log_bytes": LOG_LIMIT,

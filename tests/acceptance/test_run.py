@@ -90,7 +90,7 @@ def run(project, tmp_path, tmp_path_factory):
         def run(user, job, *flags, path=".", env=(), stdout=None):
             if job:
                 (project / "job.yaml").write_text(json.dumps(job, indent=2))
-            variables = outside_environment() | {"TRAINSHED_DATA_DIR": str(tmp_path / "data")} | dict(env)
+            variables = outside_environment() | {"TRAINSHED_HOME": str(tmp_path / "data")} | dict(env)
             if user:
                 variables |= {"TRAINSHED_URL": user.url, "TRAINSHED_TOKEN": user.token}
             started = Run([path, *flags], project, variables, tmp_path_factory.mktemp("captures"), stdout)
@@ -301,7 +301,7 @@ def test_a_run_outlives_its_server_and_its_worker(run, start_service):
 def test_the_running_embedded_server_is_found_and_its_token_goes_nowhere_else(run, user, tmp_path):
     job = {"solver": shell("echo here")}
     (tmp_path / "data").mkdir()
-    with announce(Settings(data_dir=tmp_path / "data"), RunningServer(user.url, user.token)):
+    with announce(Settings(home=tmp_path / "data"), RunningServer(user.url, user.token)):
         assert run(None, job).ends(0).stdout == b"here\n"
         assert run(None, job, env={"TRAINSHED_URL": f"{user.url}/"}).ends(0).stdout == b"here\n"
         assert (

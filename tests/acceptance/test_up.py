@@ -95,7 +95,7 @@ class Up:
     def ready(self):
         until(lambda: "  curl " in self.output or self.process.poll() is not None)
         assert self.process.poll() is None, self.output
-        return find_running(Settings(data_dir=self.data))
+        return find_running(Settings(home=self.data))
 
     def refusal(self):
         assert self.process.wait(90) == 1
@@ -265,7 +265,7 @@ def test_ctrl_c_hands_the_job_back_a_kill_leaves_nothing_running_and_each_next_s
 
         until(lambda: not alive(family))
         assert not sockets.exists()
-        assert find_running(Settings(data_dir=up.data)) is None
+        assert find_running(Settings(home=up.data)) is None
 
     with Up(tmp_path, "--cpus", "2") as up:  # the job that was running takes one of them again
         server = up.ready()
@@ -334,7 +334,7 @@ def test_an_ordinary_user_runs_it_on_conda_forges_postgres(tmp_path):
 
 
 def test_a_temporary_server_is_quiet_and_a_second_one_waits_its_turn(tmp_path, capfd, caplog):
-    settings = Settings(data_dir=tmp_path / "data", admin_token="given-in-code-not-in-the-environment")
+    settings = Settings(home=tmp_path / "data", admin_token="given-in-code-not-in-the-environment")
     before = psutil.Process().children()
 
     def started():
@@ -359,10 +359,10 @@ def test_a_temporary_server_is_quiet_and_a_second_one_waits_its_turn(tmp_path, c
     assert first
     assert alive([*first, *second, *started()]) == []
     assert capfd.readouterr().out == ""
-    assert (settings.data_dir / "logs/api.log").exists()
+    assert (settings.home / "logs/api.log").exists()
 
 
 def test_a_temporary_server_is_the_running_one_where_there_is_one(up):
-    with temporary_server(Settings(data_dir=up.data)) as server:
+    with temporary_server(Settings(home=up.data)) as server:
         assert server == up.ready()
     assert trains(server)

@@ -14,7 +14,7 @@ def backend(postgres, redis, tmp_path):
         database_url=postgres.create_migrated_database(),
         redis_url=redis.url,
         blob_url=str(tmp_path / "blobs"),
-        data_dir=tmp_path / "data",
+        home=tmp_path / "data",
     )
     with closing(Backend(settings)) as backend:
         tokens.install_admin(backend)

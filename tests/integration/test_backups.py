@@ -26,7 +26,7 @@ def target(postgres, redis, tmp_path):
         database_url=postgres.create_database(),
         redis_url=redis.url,
         blob_url=str(tmp_path / "restored"),
-        data_dir=tmp_path / "data",
+        home=tmp_path / "data",
     )
     with closing(Backend(settings)) as target:
         yield target

@@ -21,7 +21,7 @@ class Cli:
     def __init__(self, monkeypatch, capfd, folder):
         self._monkeypatch, self._capfd = monkeypatch, capfd
         monkeypatch.chdir(folder)
-        monkeypatch.setenv("TRAINSHED_DATA_DIR", str(folder / "state"))
+        monkeypatch.setenv("TRAINSHED_HOME", str(folder / "state"))
         self.act_as(None)
 
     def act_as(self, user):

@@ -35,7 +35,7 @@ class Service:
             "database_url": postgres.create_database(),
             "redis_url": redis.url,
             "blob_url": s3.create_bucket() if s3 else directory / "blobs",
-            "data_dir": self.data_dir,
+            "home": self.data_dir,
             "admin_token": self.token,
             "secret_key": secrets.token_hex(16),
             "allowed_networks": "127.0.0.1/32",

@@ -23,7 +23,7 @@ def settings(root):
     return Settings(
         data_roots=f"s3://team/data/, s3://own, file://{root}",
         blob_url="s3://own/service/blobs",
-        data_dir=root / "service" / "data",
+        home=root / "service" / "data",
         cache_dir=root / "cache",
         database_url=f"postgresql://me@/db?host={root}/postgres",
         redis_url=f"unix://{root}/redis/socket",

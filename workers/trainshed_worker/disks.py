@@ -63,5 +63,5 @@ def make_room(backend: Backend, workspace: Workspace) -> list[str]:
 
 
 def _holds_blobs_too(backend: Backend) -> bool:
-    store, work = backend.blobs, backend.settings.data_dir
+    store, work = backend.blobs, backend.settings.home
     return isinstance(store, DirectoryStore) and store.root.stat().st_dev == work.stat().st_dev

@@ -33,12 +33,12 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 def work(settings: Settings, cpus: float | None, console: Console) -> None:
     id = new_id("wrk")
-    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     settings.cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (
         connected(settings) as backend,
         worker_directory(
-            settings.data_dir / "work", id, lambda dead: workers.depart(backend, dead, WorkerState.LOST)
+            settings.home / "work", id, lambda dead: workers.depart(backend, dead, WorkerState.LOST)
         ) as directory,
     ):
         sandbox = sandboxes.best_available(settings, _private_directories(backend), directory)
@@ -85,7 +85,7 @@ def _drain_on_signal(worker: Worker) -> None:
 
 def _private_directories(backend: Backend) -> list[Path]:
     blobs = [backend.blobs.root] if isinstance(backend.blobs, DirectoryStore) else []
-    return [backend.settings.data_dir, backend.settings.cache_dir, *blobs]
+    return [backend.settings.home, backend.settings.cache_dir, *blobs]
 
 
 def _profile(id: str, backend: Backend, sandbox: Sandbox, capacity: Resources) -> Profile:

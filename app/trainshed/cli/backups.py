@@ -72,7 +72,7 @@ def _settings(data_dir: Path | None) -> "Settings":
     if data_dir and settings.database_url:
         raise TrainshedError("--data-dir and TRAINSHED_DATABASE_URL each name a database. Give only one.")
     if data_dir:
-        settings.data_dir = data_dir.expanduser().resolve()
+        settings.home = data_dir.expanduser().resolve()
     if settings.database_url:
         settings.required("blob_url")  # or a cluster's blobs would be taken for this machine's
     return settings
@@ -88,16 +88,16 @@ def _stores_to_back_up(settings: "Settings") -> Iterator["Settings"]:
 
     with ExitStack() as cleanup:
         if settings.database_url is None:
-            data = settings.data_dir / "postgres"
+            data = settings.home / "postgres"
             if postgres.major_version(data) is None:
                 raise TrainshedError(
-                    f"{settings.data_dir} holds no database. Give --data-dir, or set TRAINSHED_DATABASE_URL."
+                    f"{settings.home} holds no database. Give --data-dir, or set TRAINSHED_DATABASE_URL."
                 )
             try:
                 settings = cleanup.enter_context(running_stores(settings))
             except data_directory.InUse:
                 settings.database_url = SecretStr(postgres.url_of_running(data, "trainshed"))
-                settings.blob_url = settings.blob_url or str(settings.data_dir / "blobs")
+                settings.blob_url = settings.blob_url or str(settings.home / "blobs")
         yield settings
 
 

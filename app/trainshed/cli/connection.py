@@ -39,7 +39,7 @@ def connect_or_start() -> Iterator[tuple[Client, Backlog | None]]:
             from trainshed.embedded import TemporaryServer, temporary_server
 
             settings = load(Settings)
-            say(f"Starting a server for this run, with its data in {settings.data_dir}")
+            say(f"Starting a server for this run, with its data in {settings.home}")
             server = cleanup.enter_context(temporary_server(settings))
             if isinstance(server, TemporaryServer):
                 backlog = Backlog(client(Login(server.url, server.token)))
@@ -71,7 +71,7 @@ def _configured_token() -> str | None:
 
 def _logins_on_file() -> Iterator[Login]:
     settings = load(Settings)
-    if login := credentials.saved(settings.data_dir):
+    if login := credentials.saved(settings.home):
         yield login
     from trainshed.embedded import find_running  # slow to import
 

@@ -51,8 +51,7 @@ class PackedFolder:
         self._leave_out = {_identity(path.stat()) for path in leave_out if path.is_dir()}
         if _identity(folder.stat()) in self._leave_out:
             raise TrainshedError(
-                f"{folder} is Trainshed's own directory, which may hold a token. "
-                "Is TRAINSHED_DATA_DIR set to it?"
+                f"{folder} is Trainshed's own directory, which may hold a token. Name another folder."
             )
         self._downloaded: set[str] = set()
         rules = Ignored.at(folder) if gitignore else None

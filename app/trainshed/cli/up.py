@@ -17,7 +17,7 @@ _ECHO_SECONDS = 1
 
 def up(
     data_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to keep the data. Default: TRAINSHED_DATA_DIR.")
+        Path | None, typer.Option(metavar="DIR", help="Where to keep the data. Default: TRAINSHED_HOME.")
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
@@ -37,7 +37,7 @@ def up(
 
     settings = load(Settings)
     if data_dir:
-        settings.data_dir = data_dir.expanduser().resolve()
+        settings.home = data_dir.expanduser().resolve()
     # The token stays out of the output, which often ends up in a shared log.
     token_file = shlex.quote(str(settings.admin_token_file))
     token = f"${PREFIX}ADMIN_TOKEN" if settings.admin_token else f"$(cat {token_file})"
@@ -52,7 +52,7 @@ def up(
         announce(settings, server),
     ):
         typer.echo(
-            f"Trainshed is running at {server.url} with its data in {settings.data_dir}. Try:\n\n"
+            f"Trainshed is running at {server.url} with its data in {settings.home}. Try:\n\n"
             f'  curl -H "Authorization: Bearer {token}" {shlex.quote(f"{server.url}/v1/users/me")}\n'
         )
         try:

@@ -49,7 +49,7 @@ class Upload:
         if path.is_dir():
             # The data directory holds tokens, which must not travel with a folder that contains it.
             settings = load(Settings)
-            packed = PackedFolder(path, (settings.data_dir, settings.cache_dir), gitignore=is_code)
+            packed = PackedFolder(path, (settings.home, settings.cache_dir), gitignore=is_code)
             self._content, self._size, self._ignored = packed, packed.size, packed.ignored
             self._name = name or f"{path.resolve().name[:60]}.tar"
         else:

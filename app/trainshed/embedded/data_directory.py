@@ -26,7 +26,7 @@ def claim(directory: Path) -> Iterator[None]:
     except OSError as error:
         raise TrainshedError(
             f"Cannot use {directory} as the data directory: {error.strerror}. "
-            "Choose another with --data-dir or TRAINSHED_DATA_DIR."
+            "Choose another with --data-dir or TRAINSHED_HOME."
         ) from error
     with lock:
         if not try_lock(lock.fileno()):

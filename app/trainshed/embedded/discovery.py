@@ -24,7 +24,7 @@ class TemporaryServer(RunningServer):
 @contextmanager
 def announce(settings: Settings, server: RunningServer) -> Iterator[None]:
     """The record counts only while it is locked, so one that a killed server left misleads nobody."""
-    record = settings.data_dir / _RECORD
+    record = settings.home / _RECORD
     draft = record.with_suffix(".new")
     draft.touch(mode=0o600)
     with draft.open("w") as file:
@@ -41,7 +41,7 @@ def announce(settings: Settings, server: RunningServer) -> Iterator[None]:
 def find_running(settings: Settings) -> RunningServer | None:
     """The `trainshed up` that serves this data directory, if there is one and it is ready."""
     try:
-        with (settings.data_dir / _RECORD).open() as file:
+        with (settings.home / _RECORD).open() as file:
             try:
                 # Shared, or two commands that look at once would take each other for the server.
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

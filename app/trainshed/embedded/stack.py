@@ -47,7 +47,7 @@ class Layout:
 @contextmanager
 def running_stack(settings: Settings, layout: Layout) -> Iterator[RunningServer]:
     with ExitStack() as cleanup:
-        cleanup.enter_context(data_directory.claim(settings.data_dir))
+        cleanup.enter_context(data_directory.claim(settings.home))
         address = cleanup.enter_context(reserved(layout.host, layout.port))
         _logs(settings).mkdir(exist_ok=True)
         settings, stores = _start_stores(settings, cleanup)
@@ -71,7 +71,7 @@ def temporary_server(settings: Settings) -> Iterator[RunningServer]:
                 server = TemporaryServer(started.url, started.token)
             except data_directory.InUse:
                 if not waited:
-                    log.warning("Waiting for another Trainshed command that uses %s.", settings.data_dir)
+                    log.warning("Waiting for another Trainshed command that uses %s.", settings.home)
                 time.sleep(0.2)
                 server, waited = find_running(settings), True
         yield server
@@ -81,7 +81,7 @@ def temporary_server(settings: Settings) -> Iterator[RunningServer]:
 def running_stores(settings: Settings) -> Iterator[Settings]:
     """Only the stores, for a command that works on them directly. Yields settings that point at them."""
     with ExitStack() as cleanup:
-        cleanup.enter_context(data_directory.claim(settings.data_dir))
+        cleanup.enter_context(data_directory.claim(settings.home))
         _logs(settings).mkdir(exist_ok=True)
         yield _start_stores(settings, cleanup)[0]
 
@@ -94,7 +94,7 @@ def _start_stores(settings: Settings, cleanup: ExitStack) -> tuple[Settings, lis
     settings, processes = settings.model_copy(), []
     sockets = cleanup.enter_context(socket_directory())
     if settings.database_url is None:
-        data = settings.data_dir / "postgres"
+        data = settings.home / "postgres"
         bin_directory = programs.postgres_bin(settings, major_version(data))
         postgres = Postgres(bin_directory, data, sockets, _logs(settings) / "postgres.log")
         cleanup.callback(postgres.stop)
@@ -108,9 +108,9 @@ def _start_stores(settings: Settings, cleanup: ExitStack) -> tuple[Settings, lis
         settings.redis_url = SecretStr(redis.url)
         processes.append(redis.process)
     if settings.blob_url is None:
-        settings.blob_url = str(settings.data_dir / "blobs")
+        settings.blob_url = str(settings.home / "blobs")
     if not settings.secret_key:
-        settings.secret_key = (SecretStr(data_directory.secret_key(settings.data_dir)),)
+        settings.secret_key = (SecretStr(data_directory.secret_key(settings.home)),)
     return settings, processes
 
 
@@ -191,4 +191,4 @@ def _as_variables(settings: Settings) -> dict[str, str]:
 
 
 def _logs(settings: Settings) -> Path:
-    return settings.data_dir / "logs"
+    return settings.home / "logs"

@@ -14,7 +14,7 @@ def admin_token(settings: Settings) -> str:
     if path.exists() and (saved := path.read_text().strip()):
         return saved
     token = new_token()
-    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         file.write(f"{token}\n")
     return token

@@ -45,7 +45,7 @@ def _require_within(settings: Settings, location: Location, roots: list[Location
 
 
 def _own_storage(settings: Settings) -> Iterator[Location]:
-    paths = [settings.data_dir, settings.cache_dir, Path("/proc")]  # which has the worker's variables
+    paths = [settings.home, settings.cache_dir, Path("/proc")]  # which has the worker's variables
     blob_url = settings.required("blob_url")
     if (blobs := urlsplit(blob_url)).scheme == "s3":
         yield Location(blobs.netloc, PurePath("/", blobs.path.strip("/")))

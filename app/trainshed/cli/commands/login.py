@@ -25,7 +25,7 @@ def login(
     saved = credentials.Login(url.strip().rstrip("/"), credentials.read_hidden("token").strip())
     with Client(saved.url, saved.token, retry_seconds=0) as client:
         user = client.users.me()
-    path = credentials.save(load(Settings).data_dir, saved)
+    path = credentials.save(load(Settings).home, saved)
     say(f"Logged in to {saved.url} as {user.username}. The token is in {path}.")
     if configured.url and not saved.is_for(configured.url):
         say("TRAINSHED_URL names another server, and wins until you unset it.")
@@ -38,7 +38,7 @@ def logout() -> None:
     from trainshed.cli import credentials
     from trainshed.settings import Settings, load
 
-    if credentials.forget(load(Settings).data_dir):
+    if credentials.forget(load(Settings).home):
         say("Logged out. The token itself works until `trainshed tokens delete` revokes it.")
     else:
         say("No login was saved.")
