@@ -91,6 +91,39 @@ def test_a_stop_in_the_middle_of_a_write_keeps_the_checkpoint_before(user, servi
     assert user.artifact(job, "checkpoint/state") == b"whole\n"
 
 
+def test_a_gang_that_is_busy_with_checkpoints_still_gets_its_signal_together(user):
+    script = """
+    import os, signal, socket, sys, time
+    address = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    os.chdir(os.environ["TRAINSHED_CHECKPOINT_DIR"])
+    def save(text):
+        with open("state.tmp", "w") as file:
+            file.write(text)
+        os.replace("state.tmp", "state")
+    signal.signal(signal.SIGTERM, lambda *_: (save("last"), os._exit(0)))
+    if os.environ["RANK"] == "1":
+        while (link := socket.socket()).connect_ex(address):
+            time.sleep(0.05)
+        time.sleep(600)
+    link, _ = socket.create_server(address).accept()
+    link.setblocking(False)
+    print("linked")
+    steps_alone = 0
+    while steps_alone < 30:
+        save("earlier")
+        time.sleep(0.05)
+        try:
+            steps_alone += link.recv(1) == b""
+        except BlockingIOError:
+            pass
+    sys.exit("lost its peer")
+    """
+    job = user.submit(python(textwrap.dedent(script)), nodes=2)
+    user.wait_for_log(job, b"linked")
+    user.wait(user.cancel(job))
+    assert user.artifact(job, "checkpoint/state") == b"last"
+
+
 def test_a_rank_that_fails_while_its_checkpoint_is_being_saved_is_still_the_first(user):
     script = """
     import os, socket, sys, time

@@ -34,7 +34,16 @@ def sandbox(request, tmp_path):
 
 @pytest.fixture
 def run(sandbox, tmp_path):
-    def run(script, *, stop_after=None, grace=60, stop_signal=signal.SIGTERM, writes_until=b"", **fields):
+    def run(
+        script,
+        *,
+        stop_after=None,
+        grace=60,
+        stop_signal=signal.SIGTERM,
+        writes_until=b"",
+        patience=0,
+        **fields,
+    ):
         """Return the exit and stdout, and see that no process is left."""
         output, mark = bytearray(), secrets.token_hex(8)
         env, readable = {"PATH": SYSTEM_PATH, "MARK": mark}, interpreter.interpreter_paths()
@@ -46,6 +55,7 @@ def run(sandbox, tmp_path):
             stop_signal,
             grace,
             lambda: writes_until not in output,
+            patience,
         )
         ended = supervise(
             sandbox, command, {Stream.STDOUT: output.extend, Stream.STDERR: lambda _: None}, policy
@@ -98,9 +108,10 @@ def test_what_ignores_the_signal_is_killed_after_the_grace_period(run):
 
 
 def test_the_signal_is_put_off_during_a_write_but_not_for_ever(run):
-    ended, _ = run("echo ready; sleep 600", stop_after=b"ready", writes_until=b"never")
+    script = "echo ready; sleep 0.8; echo written; sleep 600"
+    assert run(script, stop_after=b"ready", writes_until=b"written", patience=60)[0].signalled_at_rest
+    ended, _ = run(script, stop_after=b"ready", writes_until=b"never", patience=0.2)
     assert (ended.stopped, ended.code, ended.signalled_at_rest) == (True, 143, False)
-    assert run("echo ready; sleep 600", stop_after=b"ready")[0].signalled_at_rest
 
 
 def test_a_program_that_floods_its_output_can_still_be_stopped(run):

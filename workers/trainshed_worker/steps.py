@@ -11,6 +11,7 @@ from trainshed_worker.masking import Mask, MaskedStream
 from trainshed_worker.supervision import Exit, StopPolicy, supervise
 
 _SIGNALLED_ABOVE = 128
+_PATIENCE_SECONDS = 2
 
 
 class Steps:
@@ -52,9 +53,10 @@ class Steps:
         def is_writing() -> bool:
             return not plan.renames_checkpoints and self._checkpoints.is_being_written()
 
-        policy = StopPolicy(
-            stop_wanted, plan.stop_signal, context.backend.settings.stop_grace_seconds, is_writing
-        )
+        # A gang's ranks are signalled together, or rank 0 would lose its peers before it could save.
+        patience = _PATIENCE_SECONDS if context.assignment.nodes == 1 else 0
+        grace = context.backend.settings.stop_grace_seconds
+        policy = StopPolicy(stop_wanted, plan.stop_signal, grace, is_writing, patience)
         ended = supervise(
             context.sandbox, command, {name: each.write for name, each in self._streams.items()}, policy
         )

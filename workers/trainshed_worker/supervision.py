@@ -21,7 +21,6 @@ _READ_BYTES = 1024 * 1024
 # A signal sent before the warden has started the program would reach nobody.
 _START_SECONDS = 0.5
 _SHUTDOWN_SECONDS = 3
-_PATIENCE_SECONDS = 2
 
 Sink = Callable[[bytes], None]
 
@@ -32,7 +31,9 @@ class StopPolicy:
     stop_signal: signal.Signals = signal.SIGTERM
     grace_seconds: float = 0
     is_writing: Callable[[], bool] = lambda: False
-    """Whether a signal now could cut a write short. If so, it is put off for a moment."""
+    """Whether a signal now could cut a write short."""
+    patience_seconds: float = 0
+    """How long the signal may be put off for that."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class _Stopper:
         self.wanted_since = self.wanted_since or now
         if self._deadline is None:
             is_writing = self._policy.is_writing()
-            if is_writing and now < self.wanted_since + _PATIENCE_SECONDS:
+            if is_writing and now < self.wanted_since + self._policy.patience_seconds:
                 return
             self.signalled_at_rest = not is_writing
             self._deadline = now + self._policy.grace_seconds
