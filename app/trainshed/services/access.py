@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, Row, Select, or_, select, true
+from sqlalchemy import ColumnElement, Row, Select, bindparam, or_, select, true
 
 from trainshed.domain.errors import Forbidden, NotFound
 from trainshed.schemas.common import ResourceQuery, Visibility
@@ -12,6 +12,10 @@ from trainshed.store.database import Transaction
 from trainshed.store.tables import Owned, UserRow
 
 RowT = TypeVar("RowT", bound=Owned)
+
+_HOLD_USER = (
+    select(UserRow.id).where(UserRow.id == bindparam("id")).with_for_update(read=True, key_share=True)
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,11 @@ def usable(tx: Transaction, caller: Caller, table: type[RowT], id: str, field: s
     if row is None:
         raise NotFound.in_field(field, _absence(table, id))
     return row
+
+
+def hold_user(tx: Transaction, id: str) -> bool:
+    """Whether the user exists. If so, they cannot be deleted until the transaction ends."""
+    return tx.connection().scalar(_HOLD_USER, {"id": id}) is not None
 
 
 def listable(caller: Caller, table: type[RowT], query: ResourceQuery) -> Select[RowT]:

@@ -7,21 +7,18 @@ from datetime import timedelta
 from typing import TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, delete, select, tuple_
+from sqlalchemy import delete, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import InvalidInput, Unauthenticated
 from trainshed.schemas.common import Document
-from trainshed.services import vault
+from trainshed.services import access, vault
 from trainshed.services.access import Caller
 from trainshed.services.backend import Backend
 from trainshed.store.database import Transaction
-from trainshed.store.tables import NOW, IdempotencyRow, UserRow
+from trainshed.store.tables import NOW, IdempotencyRow
 
 LIFETIME = timedelta(hours=24)
-_HOLD_USER = (
-    select(UserRow.id).where(UserRow.id == bindparam("id")).with_for_update(read=True, key_share=True)
-)
 
 DocumentT = TypeVar("DocumentT", bound=Document)
 
@@ -74,7 +71,7 @@ class Once:
             return tx.get(IdempotencyRow, (self.caller.user_id, self.key)) is not None
 
     def _hold_user(self, tx: Transaction) -> None:
-        if tx.connection().scalar(_HOLD_USER, {"id": self.caller.user_id}) is None:
+        if not access.hold_user(tx, self.caller.user_id):
             raise Unauthenticated("This token's user has been deleted.")
 
     def _first_result(self, backend: Backend, fingerprints: list[str]) -> str | None:

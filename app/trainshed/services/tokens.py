@@ -9,7 +9,7 @@ from trainshed.domain.errors import Conflict, InvalidInput, NotFound, Unauthenti
 from trainshed.domain.ids import new_id, new_token, token_digest
 from trainshed.schemas.common import Page, ResourceQuery
 from trainshed.schemas.tokens import NewToken, Token, TokenRequest
-from trainshed.services import pages
+from trainshed.services import access, pages
 from trainshed.services.access import Caller
 from trainshed.services.admin_token import admin_token
 from trainshed.services.backend import Backend
@@ -76,8 +76,7 @@ def _holder(tx: Transaction, caller: Caller, user_id: str | None) -> str:
     """Whom a new token is for. They cannot be deleted until the transaction ends."""
     if user_id is None or user_id == caller.user_id:
         return caller.user_id
-    held = select(UserRow.id).where(UserRow.id == user_id).with_for_update(read=True, key_share=True)
-    if caller.admin and tx.scalar(held) is not None:
+    if caller.admin and access.hold_user(tx, user_id):
         return user_id
     raise NotFound.in_field("user_id", f"There is no user {user_id} that you may see.")
 
