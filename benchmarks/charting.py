@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from benchmarks.client import Client
 from benchmarks.service import JOBS, up
 from benchmarks.table import Row, median_ms
-from trainshed.services import metrics
+from trainshed.services.telemetry import metrics
 
 BATCH, READS, SPIKE = 2000, 20, 1000.0
 

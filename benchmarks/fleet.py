@@ -14,8 +14,10 @@ from tests.support.rig import ADMIN
 from tests.support.user import command
 from trainshed.domain.ids import RankId
 from trainshed.schemas.jobs import JobRequest
-from trainshed.services import leases, scheduling, submission, workers
-from trainshed.services.leases import Claim
+from trainshed.services.fleet import workers
+from trainshed.services.jobs import leases, scheduling
+from trainshed.services.jobs.leases import Claim
+from trainshed.services.training import submission
 
 JOBS_A_WORKER, WAITING, SAMPLES = 4, 100, 30
 

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 from benchmarks.table import Row
 from trainshed.domain.datasets import DatasetFormat, ImageOptions
 from trainshed_worker.archives import Limits
-from trainshed_worker.preparation.request import SUMMARY_FILE, Request, Source
+from trainshed_worker.programs.preparation.request import SUMMARY_FILE, Request, Source
 
 LABELS, SIDE = 100, 32
 MAX_TIME_RATIO, MAX_MEMORY_RATIO = 12, 1.25
@@ -75,7 +75,7 @@ def prepare(name, count):
             max_image_pixels=SIDE * SIDE,
         )
         (folder / "request.json").write_bytes(TypeAdapter(Request).dump_json(request))
-        program = [sys.executable, "-m", "trainshed_worker.preparation", folder / "request.json"]
+        program = [sys.executable, "-m", "trainshed_worker.programs.preparation", folder / "request.json"]
         seconds, kib = subprocess.check_output([sys.executable, "-c", MEASURE, *program]).split()
         assert sum(json.loads((request.scratch / SUMMARY_FILE).read_bytes())["counts"].values()) == count
     return float(seconds), int(kib) / 1024

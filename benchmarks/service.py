@@ -14,7 +14,7 @@ from tests.support.service import outside_environment
 from tests.support.user import User
 from trainshed.embedded import find_running
 from trainshed.embedded.process import Process
-from trainshed.services.backend import Backend
+from trainshed.services.common.backend import Backend
 from trainshed.settings import PREFIX, Settings
 
 JOBS = "/v1/training-jobs"

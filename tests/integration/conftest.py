@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 
 from tests.support.rig import Rig
-from trainshed.services import tokens
-from trainshed.services.backend import Backend
+from trainshed.services.accounts import tokens
+from trainshed.services.common.backend import Backend
 from trainshed.settings import Settings
 
 

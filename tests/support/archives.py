@@ -15,8 +15,8 @@ from PIL import Image
 from trainshed.domain.datasets import DatasetFormat, DatasetSummary, ImageOptions
 from trainshed.domain.errors import JobFailure
 from trainshed_worker.archives import Limits
-from trainshed_worker.preparation.prepare import prepare
-from trainshed_worker.preparation.request import Request, Source
+from trainshed_worker.programs.preparation.prepare import prepare
+from trainshed_worker.programs.preparation.request import Request, Source
 
 ROOMY = Limits(max_bytes=10**9, max_entries=10**5)
 

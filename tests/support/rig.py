@@ -13,12 +13,15 @@ from trainshed.domain.states import Outcome, Reason
 from trainshed.schemas.common import PageQuery
 from trainshed.schemas.jobs import JobRequest
 from trainshed.schemas.users import UserRequest
-from trainshed.services import attempts, leases, submission, tokens, training_jobs, users, workers
-from trainshed.services.access import Caller
-from trainshed.services.attempts import Ending
-from trainshed.services.backend import Backend
-from trainshed.services.idempotency import Once
-from trainshed.services.leases import Claim
+from trainshed.services.accounts import tokens, users
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.common.idempotency import Once
+from trainshed.services.fleet import workers
+from trainshed.services.jobs import attempts, leases
+from trainshed.services.jobs.attempts import Ending
+from trainshed.services.jobs.leases import Claim
+from trainshed.services.training import submission, training_jobs
 
 ADMIN = Caller(tokens.ADMIN_USER_ID, admin=True)
 

@@ -1,13 +1,16 @@
 """Puts bytes into the blob store, as users and workers do, for tests that use the `rig`."""
 
 from tests.support.rig import ADMIN
+from trainshed.domain.blobs import Folder
 from trainshed.domain.states import Outcome
 from trainshed.schemas.datafiles import UploadQuery
 from trainshed.schemas.logs import Stream
-from trainshed.services import attempts, blobs, datafiles, log_writing
-from trainshed.services.artifacts import Folder
-from trainshed.services.attempts import Ending
-from trainshed.services.idempotency import Once
+from trainshed.services.common.idempotency import Once
+from trainshed.services.data import datafiles
+from trainshed.services.jobs import attempts
+from trainshed.services.jobs.attempts import Ending
+from trainshed.services.storage import blobs
+from trainshed.services.telemetry import log_writing
 
 
 def upload(backend, content, caller=ADMIN, key=None):

@@ -1,17 +1,20 @@
-"""What each stage of a rank works with."""
+"""What a worker lends to its ranks, and what each stage of a rank works with."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
-from trainshed.services.assignments import Assignment
-from trainshed.services.backend import Backend
-from trainshed_worker.control import Control
-from trainshed_worker.gangs import Seat
-from trainshed_worker.hardware import Gpu
-from trainshed_worker.reporting import Reporter
-from trainshed_worker.sandbox import Sandbox
-from trainshed_worker.workspace import Workspace
+from trainshed.control_plane.work import Assignment
+from trainshed.services.common.backend import Backend
+from trainshed.services.fleet.workers import Profile
+from trainshed_worker.drivers.sandbox import Sandbox
+from trainshed_worker.link.gangs import Seat
+from trainshed_worker.link.rank_state import Control
+from trainshed_worker.machine.hardware import Gpu, GpuPool
+from trainshed_worker.machine.workspace import Workspace
+from trainshed_worker.reporting.console import Console
+from trainshed_worker.reporting.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -26,3 +29,13 @@ class RankContext:
     gpus: Sequence[Gpu]
     cleanup: ExitStack
     """Closed when the rank ends."""
+
+
+@dataclass(frozen=True)
+class Host:
+    backend: Backend
+    profile: Profile
+    sandbox: Sandbox
+    console: Console | None
+    directory: Path
+    gpus: GpuPool

@@ -1,20 +1,26 @@
 """The FastAPI application."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
+from fastapi.concurrency import run_in_threadpool
 
-from trainshed.api import problems
-from trainshed.api.following import Followers
+from trainshed.api.http import problems
+from trainshed.api.http.rate_limits import RateLimiter
+from trainshed.api.http.waiting import RECHECK_SECONDS, Wakeups, next_change
 from trainshed.api.openapi import pages
-from trainshed.api.rate_limits import RateLimiter
 from trainshed.api.routes import ROUTERS
-from trainshed.api.sweep_driver import drive_sweeps
-from trainshed.api.waiting import Wakeups
-from trainshed.services.backend import Backend
-from trainshed.services.health import Readiness
+from trainshed.api.streaming.following import Followers
+from trainshed.domain.errors import Unavailable
+from trainshed.services.common.backend import Backend
+from trainshed.services.operations.health import Readiness
+from trainshed.services.sweeps import advancing
+from trainshed.store.broker import TRIALS_TOPIC
+
+log = logging.getLogger(__name__)
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -23,7 +29,7 @@ def create_app(backend: Backend) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        chores = (wakeups.listen(backend.broker), followers.keep_informed(), drive_sweeps(backend, wakeups))
+        chores = (wakeups.listen(backend.broker), followers.keep_informed(), _drive_sweeps(backend, wakeups))
         tasks = [asyncio.create_task(chore) for chore in chores]
         yield
         for task in tasks:
@@ -39,3 +45,17 @@ def create_app(backend: Backend) -> FastAPI:
         app.include_router(router)
     pages.install(app)
     return app
+
+
+async def _drive_sweeps(backend: Backend, wakeups: Wakeups) -> None:
+    """Advance sweeps at once when a trial ends, and on a timer in case that news is lost."""
+    with wakeups.watch(TRIALS_TOPIC) as changed:
+        while True:
+            rest = None
+            try:
+                rest = await run_in_threadpool(advancing.advance_due_sweeps, backend)
+            except Unavailable as error:
+                log.debug("Sweeps are put off: %s", error)  # the reconciler reports the outage
+            except Exception:
+                log.exception("Sweeps could not be advanced, and will be tried again")
+            await next_change(changed, rest or RECHECK_SECONDS)

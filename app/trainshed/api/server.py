@@ -6,9 +6,10 @@ import uvicorn
 from fastapi import FastAPI
 
 from trainshed.api.app import create_app
-from trainshed.api.request_log import RequestLog
-from trainshed.services import reconcile, tokens
-from trainshed.services.backend import connected
+from trainshed.api.http.request_log import RequestLog
+from trainshed.services.accounts import tokens
+from trainshed.services.common.backend import connected
+from trainshed.services.operations import chores
 from trainshed.settings import Settings
 
 SHUTDOWN_SECONDS = 3
@@ -41,5 +42,5 @@ def serve(settings: Settings, host: str, port: int) -> None:
     with connected(settings) as backend:
         tokens.install_admin(backend)
         app = create_app(backend)
-        with reconcile.running_chores(backend):
+        with chores.running_chores(backend):
             _Server(app, host, port).run()

@@ -9,9 +9,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from trainshed import __version__
-from trainshed.cli import backups, processes, runtimes, up
+from trainshed.cli.admin import backups, processes, runtimes, up
 from trainshed.cli.commands import data, jobs, login, predictions, run, sweeps, team
-from trainshed.cli.terminal import sentence
+from trainshed.cli.console.terminal import sentence
 from trainshed.domain.errors import TrainshedError, Unavailable
 
 _INTERRUPTED = 130

@@ -66,6 +66,12 @@ class Conflict(Refusal):
     status, code = 409, "conflict"
 
 
+class NotReady(Conflict):
+    """A datafile has no content, because its import is pending or has failed."""
+
+    code = "not_ready"
+
+
 class StaleVersion(Refusal):
     status, code = 412, "stale_version"
 

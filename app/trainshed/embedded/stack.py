@@ -21,7 +21,7 @@ from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.redis import Redis
 from trainshed.embedded.supervisor import supervised
 from trainshed.runtimes import programs
-from trainshed.services.admin_token import admin_token
+from trainshed.services.accounts.admin_token import admin_token
 from trainshed.settings import PREFIX, Settings, usable_cpus, whole_environment
 
 log = logging.getLogger(__name__)

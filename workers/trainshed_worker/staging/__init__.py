@@ -1,13 +1,12 @@
 """Turns an assignment into commands that are ready to run, with every input in place."""
 
-from trainshed.services.assignments import Predicting, Training
-from trainshed.services.datasets import Preparation
-from trainshed.services.imports import Import
-from trainshed_worker import environment
-from trainshed_worker.command import Command
+from trainshed.control_plane.work import Import, Predicting, Preparation, Training
 from trainshed_worker.context import RankContext
-from trainshed_worker.provision import Provided
-from trainshed_worker.staging import imports, prediction, preparation, training
+from trainshed_worker.drivers.command import Command
+from trainshed_worker.environments import variables
+from trainshed_worker.environments.provision import Provided
+from trainshed_worker.staging import imports, preparation, training
+from trainshed_worker.staging.prediction import staging
 from trainshed_worker.staging.staged import Staged
 
 
@@ -20,7 +19,7 @@ def stage(context: RankContext) -> Staged:
         case Preparation():
             staged = preparation.stage(context, work)
         case Predicting():
-            staged = prediction.stage(context, work)
+            staged = staging.stage(context, work)
     for path, text in staged.plan.files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
@@ -30,8 +29,8 @@ def stage(context: RankContext) -> Staged:
 def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Command]:
     """One for each of the plan's steps."""
     workspace, plan = context.workspace, staged.plan
-    basics = environment.basics(context.backend.settings, workspace, runtime.programs)
-    readable = [workspace.inputs, *runtime.readable, *plan.readable, *environment.certificate_paths(basics)]
+    basics = variables.basics(context.backend.settings, workspace, runtime.programs)
+    readable = [workspace.inputs, *runtime.readable, *plan.readable, *variables.certificate_paths(basics)]
     env = {**basics, **runtime.env, **plan.env, **context.assignment.secrets}
     return [
         Command(

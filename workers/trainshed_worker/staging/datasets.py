@@ -6,15 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trainshed import data_roots
+from trainshed.control_plane.work import Contents
+from trainshed.domain.blobs import Blob, NamedBlob
 from trainshed.domain.locations import Location
-from trainshed.services import data_roots
-from trainshed.services.blobs import Blob, NamedBlob
-from trainshed.services.datasets import Contents
-from trainshed_worker import archives, caching, transfer
+from trainshed_worker import archives
 from trainshed_worker.context import RankContext
-from trainshed_worker.in_place import downloads, listings, paths
-from trainshed_worker.sandbox import NoSandbox
+from trainshed_worker.drivers.sandbox import NoSandbox
+from trainshed_worker.environments import caching
+from trainshed_worker.link import transfer
+from trainshed_worker.machine import mounted_paths
 from trainshed_worker.staging import inputs
+from trainshed_worker.staging.in_place import downloads, listings
 
 # A dataset that is ready stays usable when the operator lowers the limits.
 _ALREADY_ADMITTED = archives.Limits(sys.maxsize, sys.maxsize)
@@ -82,7 +85,7 @@ def _pinned(context: RankContext, location: Location, blob: Blob) -> _Split:
 
 
 def _mounted(context: RankContext, location: Location) -> _Split:
-    real = paths.locate(context.backend.settings, location)
+    real = mounted_paths.locate(context.backend.settings, location)
     inner = location.path.name if real.is_file() else "."
 
     def make_mount_point(folder: Path) -> None:
@@ -95,7 +98,9 @@ def _mounted(context: RankContext, location: Location) -> _Split:
 
     if not isinstance(context.sandbox, NoSandbox):
         return _Split(f"mount {inner}", make_mount_point, {inner: real})
-    paths.count_files(real, context.control.check)  # nothing else would stop a link that was added since
+    mounted_paths.count_files(
+        real, context.control.check
+    )  # nothing else would stop a link that was added since
     return _Split(f"link {inner!r} {real}", link)
 
 

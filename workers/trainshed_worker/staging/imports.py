@@ -2,12 +2,12 @@
 
 import sys
 
-from trainshed.services.imports import Import
+from trainshed.control_plane.work import Import
 from trainshed.trainers.protocol import Plan, ServiceRuntime, Step
 from trainshed_worker.context import RankContext
-from trainshed_worker.importing.order import Order
+from trainshed_worker.programs.importing.order import Order
+from trainshed_worker.programs.status_lines import StatusReader
 from trainshed_worker.staging.staged import Staged
-from trainshed_worker.status_lines import StatusReader
 
 
 def stage(context: RankContext, work: Import) -> Staged:
@@ -25,7 +25,7 @@ def stage(context: RankContext, work: Import) -> Staged:
     )
     # In a file, since any user of the machine can read a program's arguments.
     order_file = context.workspace.inputs / "order.json"
-    argv = [sys.executable, "-P", "-m", "trainshed_worker.importing", str(order_file)]
+    argv = [sys.executable, "-P", "-m", "trainshed_worker.programs.importing", str(order_file)]
     plan = Plan(
         runtime=ServiceRuntime(),
         steps=[Step(argv, "downloading")],

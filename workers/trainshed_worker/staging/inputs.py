@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
-from trainshed.services.assignments import Model
-from trainshed.services.blobs import NamedBlob
+from trainshed.control_plane.work import Model
+from trainshed.domain.blobs import NamedBlob
 from trainshed.settings import Settings
 from trainshed.trainers.protocol import Plan
-from trainshed_worker import archives, transfer
+from trainshed_worker import archives
 from trainshed_worker.context import RankContext
+from trainshed_worker.link import transfer
 
 
 def place_code(context: RankContext, plan: Plan, datafiles: Mapping[str, NamedBlob]) -> list[str]:

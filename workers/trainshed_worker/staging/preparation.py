@@ -6,23 +6,23 @@ from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
+from trainshed import data_roots
+from trainshed.control_plane.work import Preparation
+from trainshed.domain.blobs import NamedBlob
 from trainshed.domain.datasets import LISTING_SUFFIX, DatasetFormat, DatasetSummary
 from trainshed.domain.errors import JobFailure
 from trainshed.domain.locations import Location
-from trainshed.services import data_roots
-from trainshed.services.blobs import NamedBlob
-from trainshed.services.datasets import Preparation
 from trainshed.trainers.protocol import Plan, ServiceRuntime, Step
-from trainshed_worker import transfer
 from trainshed_worker.archives import Intake
 from trainshed_worker.archives.messages import quoted
 from trainshed_worker.context import RankContext
-from trainshed_worker.in_place import downloads, listings
-from trainshed_worker.in_place import paths as mounted_paths
-from trainshed_worker.preparation.request import MAX_SUMMARY_BYTES, SUMMARY_FILE, Request, Source
+from trainshed_worker.link import transfer
+from trainshed_worker.machine import mounted_paths
+from trainshed_worker.programs.preparation.request import MAX_SUMMARY_BYTES, SUMMARY_FILE, Request, Source
+from trainshed_worker.programs.status_lines import StatusReader
 from trainshed_worker.staging import inputs
+from trainshed_worker.staging.in_place import downloads, listings
 from trainshed_worker.staging.staged import Staged
-from trainshed_worker.status_lines import StatusReader
 
 
 def stage(context: RankContext, work: Preparation) -> Staged:
@@ -52,7 +52,10 @@ def stage(context: RankContext, work: Preparation) -> Staged:
     plan = Plan(
         runtime=ServiceRuntime(),
         steps=[
-            Step([sys.executable, "-P", "-m", "trainshed_worker.preparation", str(request_file)], "preparing")
+            Step(
+                [sys.executable, "-P", "-m", "trainshed_worker.programs.preparation", str(request_file)],
+                "preparing",
+            )
         ],
         reader=StatusReader(),
         files={request_file: TypeAdapter(Request).dump_json(request).decode()},

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from trainshed.control_plane.work import Training
 from trainshed.domain.datasets import DatasetFormat
-from trainshed.services.assignments import Training
+from trainshed.services.training import solvers
 from trainshed.trainers.protocol import Site
-from trainshed_worker import environment, sagemaker
 from trainshed_worker.context import RankContext
+from trainshed_worker.environments import sagemaker, variables
 from trainshed_worker.staging import datasets, inputs, shards
 from trainshed_worker.staging.staged import Staged
 
@@ -22,14 +23,14 @@ def stage(context: RankContext, work: Training) -> Staged:
     site = Site(paths, sorted(assignment.checkpoint), init, gang, assignment.resources.gpus)
 
     plan = context.control.persist(
-        lambda: ingredients.trainer.plan(ingredients.recipe(context.backend, gang.nodes), site),
+        lambda: ingredients.trainer.plan(solvers.recipe(context.backend, ingredients, gang.nodes), site),
         grace_seconds=0,
     )
     if plan.reads_shard and paths.shard != paths.data:
         shards.deal(paths.data, paths.shard, gang, context.control.check)
         site = replace(site, paths=replace(paths, data=paths.shard))
     warnings = inputs.place_code(context, plan, ingredients.datafiles)
-    variables = environment.for_job(
+    env = variables.for_job(
         context.control.claim.rank,
         site,
         assignment.resources,
@@ -37,5 +38,5 @@ def stage(context: RankContext, work: Training) -> Staged:
         facts.splits if facts else [],
     )
     readable = [*(data.readable if data else []), *plan.readable]
-    plan = replace(plan, env={**variables, **plan.env}, readable=readable, mounts=data.mounts if data else {})
+    plan = replace(plan, env={**env, **plan.env}, readable=readable, mounts=data.mounts if data else {})
     return Staged(plan, paths.output / "result.json", warnings=warnings, links=sagemaker.links(site.paths))

@@ -1,7 +1,7 @@
 """What the service sends by itself: server-sent events, and webhooks."""
 
-from trainshed.api.event_responses import EVENT_STREAM
 from trainshed.api.openapi.tree import Node, include, nodes
+from trainshed.api.streaming.event_responses import EVENT_STREAM
 from trainshed.schemas.announcements import JobAnnouncement, SweepAnnouncement
 from trainshed.schemas.events import PAYLOADS
 

@@ -1,6 +1,6 @@
 """What operations have in common: the token, shared parameters, response headers and errors."""
 
-from trainshed.api import problems
+from trainshed.api.http import problems
 from trainshed.api.openapi.tree import Node, include, name_in, operations, ref, resolved
 from trainshed.schemas.common import Problem
 

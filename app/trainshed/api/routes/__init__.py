@@ -2,18 +2,14 @@
 
 from trainshed.api import dashboard
 from trainshed.api.routes import (
+    accounts,
     datafiles,
     datasets,
-    events,
     health,
-    manifests,
     predictions,
-    secrets,
     solvers,
     sweeps,
-    tokens,
     training_jobs,
-    users,
     workers,
 )
 
@@ -22,13 +18,11 @@ ROUTERS = (
     datasets.router,
     solvers.router,
     training_jobs.router,
-    events.router,
-    manifests.router,
     sweeps.router,
     predictions.router,
-    secrets.router,
-    users.router,
-    tokens.router,
+    accounts.secrets_router,
+    accounts.users_router,
+    accounts.tokens_router,
     workers.router,
     health.router,
     dashboard.router,

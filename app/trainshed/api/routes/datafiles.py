@@ -2,8 +2,8 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
 
-from trainshed.api import downloads, log_responses, uploads, waiting
-from trainshed.api.dependencies import (
+from trainshed.api.http import waiting
+from trainshed.api.http.dependencies import (
     CreateOnce,
     IfMatch,
     PathText,
@@ -13,12 +13,14 @@ from trainshed.api.dependencies import (
     created,
     tagged,
 )
-from trainshed.api.routing import resource_router
+from trainshed.api.http.routing import resource_router
+from trainshed.api.streaming import downloads, log_responses, uploads
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, Readiness
 from trainshed.schemas.datafiles import Datafile, DatafileQuery, ImportRequest, UploadQuery
 from trainshed.schemas.patches import DatafilePatch
-from trainshed.services import datafiles, imports, jobs
+from trainshed.services.data import datafiles, imports
+from trainshed.services.jobs import control
 
 router = resource_router("datafiles")
 
@@ -105,7 +107,7 @@ def cancel_import(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Datafile:
     """Stops an import, after which its datafile is `failed`."""
-    jobs.cancel(backend, caller, JobKind.IMPORT, id, versions)
+    control.cancel(backend, caller, JobKind.IMPORT, id, versions)
     return tagged(response, datafiles.get(backend, caller, id))
 
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
 
-from trainshed.api import downloads, log_responses, waiting
-from trainshed.api.dependencies import (
+from trainshed.api.http import waiting
+from trainshed.api.http.dependencies import (
     CreateOnce,
     IfMatch,
     PathText,
@@ -13,12 +13,14 @@ from trainshed.api.dependencies import (
     created,
     tagged,
 )
-from trainshed.api.routing import resource_router
+from trainshed.api.http.routing import resource_router
+from trainshed.api.streaming import downloads, log_responses
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, Readiness, ResourceQuery
 from trainshed.schemas.datasets import Dataset, DatasetRequest
 from trainshed.schemas.patches import DatasetPatch
-from trainshed.services import datasets, jobs
+from trainshed.services.data import datasets
+from trainshed.services.jobs import control
 
 router = resource_router("datasets")
 
@@ -83,7 +85,7 @@ def cancel_dataset(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Dataset:
     """Stops its preparation, after which it is `failed`."""
-    jobs.cancel(backend, caller, JobKind.PREPARATION, id, versions)
+    control.cancel(backend, caller, JobKind.PREPARATION, id, versions)
     return tagged(response, datasets.get(backend, caller, id))
 
 

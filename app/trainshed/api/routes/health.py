@@ -1,10 +1,10 @@
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
-from trainshed.api import prometheus
-from trainshed.api.dependencies import TheBackend, TheCaller
+from trainshed.api.http import prometheus
+from trainshed.api.http.dependencies import TheBackend, TheCaller
 from trainshed.schemas.common import Health
-from trainshed.services import load
+from trainshed.services.operations import load
 
 router = APIRouter(tags=["health"])
 

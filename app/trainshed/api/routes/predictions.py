@@ -2,8 +2,8 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
 
-from trainshed.api import downloads, log_responses, waiting
-from trainshed.api.dependencies import (
+from trainshed.api.http import waiting
+from trainshed.api.http.dependencies import (
     CreateOnce,
     IfMatch,
     PathText,
@@ -13,12 +13,14 @@ from trainshed.api.dependencies import (
     created,
     tagged,
 )
-from trainshed.api.routing import resource_router
+from trainshed.api.http.routing import resource_router
+from trainshed.api.streaming import downloads, log_responses
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.patches import PredictionPatch
 from trainshed.schemas.predictions import Prediction, PredictionQuery, PredictionRequest, PredictionResult
-from trainshed.services import jobs, prediction_results, predictions
+from trainshed.services.jobs import control
+from trainshed.services.models import predictions
 
 router = resource_router("predictions")
 
@@ -79,7 +81,7 @@ def cancel_prediction(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Prediction:
     """A running one stays `running` until its program has stopped. It leaves no results."""
-    jobs.cancel(backend, caller, JobKind.PREDICTION, id, versions)
+    control.cancel(backend, caller, JobKind.PREDICTION, id, versions)
     return tagged(response, predictions.get(backend, caller, id))
 
 
@@ -88,7 +90,7 @@ def list_prediction_results(
     backend: TheBackend, caller: TheCaller, id: PathText, query: Annotated[PageQuery, Query()]
 ) -> Page[PredictionResult]:
     """In the order in which they were made. 409 until the prediction has ended."""
-    return prediction_results.page(backend, caller, id, query)
+    return predictions.page_of_results(backend, caller, id, query)
 
 
 @router.get("/{id}/logs/{stream}", **downloads.documented_as(log_responses.TEXT))

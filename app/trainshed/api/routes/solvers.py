@@ -2,12 +2,20 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from trainshed.api.dependencies import CreateOnce, IfMatch, PathText, TheBackend, TheCaller, created, tagged
-from trainshed.api.routing import resource_router
+from trainshed.api.http.dependencies import (
+    CreateOnce,
+    IfMatch,
+    PathText,
+    TheBackend,
+    TheCaller,
+    created,
+    tagged,
+)
+from trainshed.api.http.routing import resource_router
 from trainshed.schemas.common import Page, ResourceQuery
 from trainshed.schemas.patches import SolverPatch
 from trainshed.schemas.solvers import Solver, SolverRequest
-from trainshed.services import solvers
+from trainshed.services.training import solvers
 
 router = resource_router("solvers")
 

@@ -3,8 +3,8 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from trainshed.api import downloads, waiting
-from trainshed.api.dependencies import (
+from trainshed.api.http import waiting
+from trainshed.api.http.dependencies import (
     CreateOnce,
     IfMatch,
     PathText,
@@ -14,7 +14,8 @@ from trainshed.api.dependencies import (
     created,
     tagged,
 )
-from trainshed.api.routing import resource_router
+from trainshed.api.http.routing import resource_router
+from trainshed.api.streaming import downloads
 from trainshed.schemas.common import Page
 from trainshed.schemas.sweeps import (
     AddedTrials,
@@ -26,7 +27,7 @@ from trainshed.schemas.sweeps import (
     TrialQuery,
     TrialsRequest,
 )
-from trainshed.services.sweeps import control, creation, export, points, reading, state, trials
+from trainshed.services.sweeps import control, creation, documents, points, state
 
 router = resource_router("sweeps")
 
@@ -44,7 +45,7 @@ def create_sweep(
 @router.get("")
 def list_sweeps(backend: TheBackend, caller: TheCaller, query: Annotated[SweepQuery, Query()]) -> Page[Sweep]:
     """Newest first. They are your own, unless `user_id` or `scope` says otherwise."""
-    return reading.list_(backend, caller, query)
+    return documents.list_(backend, caller, query)
 
 
 @router.get("/{id}")
@@ -55,7 +56,7 @@ async def get_sweep(
     sweep = await waiting.long_poll(
         request,
         state.end_topic(id),
-        lambda: reading.get(backend, caller, id),
+        lambda: documents.get(backend, caller, id),
         lambda found: found.state.is_final,
         wait,
     )
@@ -148,7 +149,7 @@ async def list_trials(
     return await waiting.long_poll(
         request,
         id,
-        lambda: trials.list_(backend, caller, id, query),
+        lambda: documents.list_trials(backend, caller, id, query),
         lambda page: bool(page.items) or page.sweep_state.is_final,
         query.wait,
     )
@@ -161,4 +162,4 @@ async def list_trials(
 )
 def export_trials(backend: TheBackend, caller: TheCaller, id: PathText) -> Response:
     """A row for each trial. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    return downloads.stream(export.as_csv(backend, caller, id), CSV, downloads.saved_as("trials.csv"))
+    return downloads.stream(documents.as_csv(backend, caller, id), CSV, downloads.saved_as("trials.csv"))

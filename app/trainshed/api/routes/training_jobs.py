@@ -1,22 +1,28 @@
+from functools import partial
 from typing import Annotated
 
-from fastapi import Depends, Query, Request, Response
+from fastapi import Depends, Header, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from trainshed.api import downloads, log_responses, waiting
-from trainshed.api.dependencies import (
+from trainshed.api.http import waiting
+from trainshed.api.http.dependencies import (
     CreateOnce,
     IfMatch,
     PathText,
     TheBackend,
     TheCaller,
+    TheToken,
+    TheWakeups,
     Wait,
     created,
     tagged,
 )
-from trainshed.api.routing import resource_router
+from trainshed.api.http.routing import resource_router
+from trainshed.api.streaming import downloads, log_responses
+from trainshed.api.streaming.event_responses import EVENT_STREAM, respond
 from trainshed.domain.states import JobKind
 from trainshed.schemas.common import Page, PageQuery
+from trainshed.schemas.events import EventQuery
 from trainshed.schemas.jobs import (
     Artifact,
     DryRun,
@@ -27,10 +33,21 @@ from trainshed.schemas.jobs import (
     RetryRequest,
     TrainingJob,
 )
+from trainshed.schemas.manifests import Manifest
 from trainshed.schemas.metrics import MetricPoint, MetricQuery
-from trainshed.services import artifacts, jobs, metrics, retrying, submission, training_jobs
+from trainshed.services.accounts import tokens
+from trainshed.services.jobs import control
+from trainshed.services.models import manifests
+from trainshed.services.storage import artifacts
+from trainshed.services.telemetry import metrics
+from trainshed.services.telemetry.events import Feed
+from trainshed.services.training import submission, training_jobs
 
 router = resource_router("training-jobs")
+
+LastEventId = Annotated[
+    str | None, Header(alias="Last-Event-ID", description="Go on after the event that had this `id`.")
+]
 
 
 @router.post(
@@ -104,7 +121,7 @@ def cancel_job(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> TrainingJob:
     """A running job stays `running` until its program has stopped and its log is stored."""
-    jobs.cancel(backend, caller, JobKind.TRAINING, id, versions)
+    control.cancel(backend, caller, JobKind.TRAINING, id, versions)
     return tagged(response, training_jobs.get(backend, caller, id))
 
 
@@ -113,7 +130,7 @@ def pause_job(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> TrainingJob:
     """A running job is stopped as by a cancel, keeps its checkpoint, and gives up its place."""
-    jobs.pause(backend, caller, id, versions)
+    control.pause(backend, caller, id, versions)
     return tagged(response, training_jobs.get(backend, caller, id))
 
 
@@ -122,7 +139,7 @@ def resume_job(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> TrainingJob:
     """A paused job is queued again, to go on from its checkpoint."""
-    jobs.resume(backend, caller, id, versions)
+    control.resume(backend, caller, id, versions)
     return tagged(response, training_jobs.get(backend, caller, id))
 
 
@@ -131,7 +148,7 @@ def retry_job(
     backend: TheBackend, once: CreateOnce, id: PathText, response: Response, body: RetryRequest | None = None
 ) -> TrainingJob:
     """A new job, which starts from the last checkpoint of one that has ended."""
-    job = retrying.retry(backend, once, id, body or RetryRequest())
+    job = submission.retry(backend, once, id, body or RetryRequest())
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return tagged(response, job)
 
@@ -183,3 +200,34 @@ def download_model(
     if isinstance(model, artifacts.ModelFolder):
         return downloads.archive(backend, model)
     return downloads.file(backend, model, wanted)
+
+
+@router.get(
+    "/{id}/events",
+    response_class=Response,
+    responses={
+        200: {"description": "The events.", "content": {EVENT_STREAM: {"schema": {"type": "string"}}}},
+        204: {"description": "`Last-Event-ID` names the job's last event, so there is no more to wait for."},
+    },
+)
+def follow_events(
+    backend: TheBackend,
+    wakeups: TheWakeups,
+    token: TheToken,
+    caller: TheCaller,
+    id: PathText,
+    query: Annotated[EventQuery, Query()],
+    last_event_id: LastEventId = None,
+) -> Response:
+    """Server-sent `state`, `metric` and `log` events, from the job's creation to its final state.
+
+    An attempt's metrics and logs come after the `state` event that began it, and before the next.
+    """
+    feed = Feed(backend, caller, id, query, last_event_id)
+    return respond(feed, wakeups, caller, partial(tokens.authenticate, backend, token))
+
+
+@router.get("/{id}/manifest")
+def get_manifest(backend: TheBackend, caller: TheCaller, id: PathText) -> Manifest:
+    """Where the job's model came from. 409 until the job has ended, and 404 if it left no model."""
+    return manifests.get(backend, caller, id)

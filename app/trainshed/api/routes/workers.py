@@ -2,11 +2,11 @@ from typing import Annotated
 
 from fastapi import Query
 
-from trainshed.api.dependencies import PathText, TheBackend, TheCaller
-from trainshed.api.routing import resource_router
+from trainshed.api.http.dependencies import PathText, TheBackend, TheCaller
+from trainshed.api.http.routing import resource_router
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.workers import Worker
-from trainshed.services import workers
+from trainshed.services.fleet import workers
 
 router = resource_router("workers")
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli import output
 from trainshed.cli.commands.options import Everyones, Id, Json, Limit, Name, Target, UserId, Visible
 from trainshed.cli.commands.verbs import Resource, connect
-from trainshed.cli.terminal import say, transfer
+from trainshed.cli.console import output
+from trainshed.cli.console.terminal import say, transfer
 
 datafiles = Resource(
     "datafiles", "datafile", "Uploaded and imported files.", ["id", "state", "size", "created_at", "name"]
@@ -35,7 +35,7 @@ def upload(
     as_json: Json = False,
 ) -> None:
     """Upload a file, or a folder as a tar, and print its id."""
-    from trainshed.cli.uploads import Upload
+    from trainshed.cli.files.uploads import Upload
 
     planned = Upload(path, name=name)
     with connect(patient=True) as client:

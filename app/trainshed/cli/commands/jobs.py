@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli import output
 from trainshed.cli.commands.options import (
     Everyones,
     File,
@@ -17,7 +16,8 @@ from trainshed.cli.commands.options import (
     UserId,
 )
 from trainshed.cli.commands.verbs import Resource, connect
-from trainshed.cli.terminal import say, transfer
+from trainshed.cli.console import output
+from trainshed.cli.console.terminal import say, transfer
 from trainshed.domain.errors import TrainshedError
 
 jobs = Resource("training_jobs", "job", "Training jobs.", ["id", "state", "created_at", "name", "metrics"])
@@ -69,7 +69,7 @@ def create(
     as_json: Json = False,
 ) -> None:
     """Create a job from a job file, and print its id."""
-    from trainshed.cli import running
+    from trainshed.cli.workflows import running
 
     if dry_run:
         running.dry_run(path, params or (), as_json)
@@ -132,7 +132,7 @@ def download(
     folder: Folder = None,
 ) -> None:
     """Save a job's model/ and output/, as `run` does."""
-    from trainshed.cli import results
+    from trainshed.cli.files import results
 
     with connect(patient=True) as client:
         job = client.training_jobs.get(id)

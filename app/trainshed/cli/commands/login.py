@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli.terminal import say
+from trainshed.cli.console.terminal import say
 from trainshed.domain.errors import TrainshedError
 
 
@@ -14,7 +14,7 @@ def login(
     ] = None,
 ) -> None:
     """Save a server and your token, which is read from a prompt or from stdin."""
-    from trainshed.cli import credentials
+    from trainshed.cli.connecting import credentials
     from trainshed.client import Client
     from trainshed.settings import ClientSettings, Settings, load
 
@@ -35,7 +35,7 @@ def login(
 
 def logout() -> None:
     """Forget the saved server and token."""
-    from trainshed.cli import credentials
+    from trainshed.cli.connecting import credentials
     from trainshed.settings import Settings, load
 
     if credentials.forget(load(Settings).home):

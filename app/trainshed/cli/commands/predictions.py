@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli import output
 from trainshed.cli.commands.options import Everyones, Id, Json, Limit, UserId
 from trainshed.cli.commands.verbs import Resource, connect
+from trainshed.cli.console import output
 
 _RESULT_COLUMNS = ["input", "label", "value", "scores", "error"]
 
@@ -27,7 +27,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Ask a trained model: upload the inputs, wait, and print the results."""
-    from trainshed.cli import predicting
+    from trainshed.cli.workflows import predicting
 
     predicting.predict(job_id, inputs, top_k, _RESULT_COLUMNS, as_json)
 

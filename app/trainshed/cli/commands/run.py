@@ -21,7 +21,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Train from a job file: upload what it names, follow the log and download the model."""
-    from trainshed.cli import running
+    from trainshed.cli.workflows import running
 
     if detach and folder:
         raise typer.BadParameter("--detach downloads nothing; give --output to `trainshed jobs download`")

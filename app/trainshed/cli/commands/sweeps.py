@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli import output
 from trainshed.cli.commands.options import Everyones, File, Id, Json, Limit, Params, Target, UserId
 from trainshed.cli.commands.verbs import Resource, connect
-from trainshed.cli.terminal import say, transfer
+from trainshed.cli.console import output
+from trainshed.cli.console.terminal import say, transfer
 
 sweeps = Resource(
     "sweeps",
@@ -32,7 +32,7 @@ def list_(
 @sweeps.app.command()
 def create(path: File, params: Params = None, as_json: Json = False) -> None:
     """Create a sweep from a sweep file, and print its id."""
-    from trainshed.cli import running
+    from trainshed.cli.workflows import running
 
     running.create(path, "sweep", params or (), as_json)
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trainshed.cli import output
 from trainshed.cli.commands.options import Changes, Json
 from trainshed.cli.commands.verbs import Resource, connect
-from trainshed.cli.terminal import say
+from trainshed.cli.console import output
+from trainshed.cli.console.terminal import say
 from trainshed.domain.errors import TrainshedError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ secrets.offer_list()
 @secrets.app.command("set")
 def set_secret(name: _Name, as_json: Json = False) -> None:
     """Store a value, which is read from a prompt or from stdin."""
-    from trainshed.cli.credentials import read_hidden
+    from trainshed.cli.connecting.credentials import read_hidden
 
     with connect() as client:
         output.brief(client.secrets.set(name, read_hidden("value")), f"{name} is set.", as_json)

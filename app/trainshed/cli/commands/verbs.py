@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trainshed.cli import output
 from trainshed.cli.commands.options import Changes, Everyones, File, Id, Json, Limit, Stream, UserId
-from trainshed.cli.terminal import say
+from trainshed.cli.console import output
+from trainshed.cli.console.terminal import say
 
 if TYPE_CHECKING:
     from trainshed.cli.job_file.reader import Kind
@@ -23,7 +23,7 @@ _TIMED_OUT = 124  # as timeout(1) exits
 
 
 def connect(*, patient: bool = False) -> "Client":
-    from trainshed.cli import connection
+    from trainshed.cli.connecting import connection
 
     return connection.connect(patient=patient)
 
@@ -81,7 +81,7 @@ class Resource:
     def offer_create(self, kind: "Kind") -> None:
         @self._command("create", "Create a {noun} from a file, and print its id.")
         def create(path: File, as_json: Json = False) -> None:
-            from trainshed.cli import running
+            from trainshed.cli.workflows import running
 
             running.create(path, kind, (), as_json)
 
@@ -124,7 +124,7 @@ class Resource:
             ] = None,
             as_json: Json = False,
         ) -> None:
-            from trainshed.cli import following
+            from trainshed.cli.workflows import following
 
             with self._connected(patient=True) as resource:
                 work = following.wait(resource, id, timeout)
@@ -151,7 +151,7 @@ class Resource:
             ] = None,
             rank: Annotated[int, typer.Option(min=0, metavar="N", help="Which node's.")] = 0,
         ) -> None:
-            from trainshed.cli import logs
+            from trainshed.cli.console import logs
 
             if follow and attempt:
                 raise typer.BadParameter("--follow goes through every attempt, so it takes no --attempt")

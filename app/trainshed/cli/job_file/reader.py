@@ -11,9 +11,9 @@ from typing import Any, Literal, NoReturn
 
 from pydantic import BaseModel
 
+from trainshed.cli.files.uploads import is_datafile_id, require_uploadable
 from trainshed.cli.job_file import assignments, requests, syntax
 from trainshed.cli.job_file.values import Location, field_name, to_json
-from trainshed.cli.uploads import is_datafile_id, require_uploadable
 from trainshed.domain.datasets import DatasetFacts
 from trainshed.domain.errors import FieldError, InvalidInput, TrainshedError
 from trainshed.domain.splitting import splits_after_carving

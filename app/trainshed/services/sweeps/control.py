@@ -8,11 +8,13 @@ from sqlalchemy import select
 from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.states import CANCELLED, PAUSED, JobState
 from trainshed.schemas.sweeps import Sweep, SweepPatch
-from trainshed.services import access, jobs, scheduling, transitions, uses, webhooks
-from trainshed.services.access import Caller
-from trainshed.services.backend import Backend
-from trainshed.services.jobs import Versions
-from trainshed.services.sweeps import creation, reading, state, steering
+from trainshed.services.common import access, uses
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.jobs import control, scheduling, transitions
+from trainshed.services.jobs.control import Versions
+from trainshed.services.sweeps import creation, documents, state, steering
+from trainshed.services.webhooks import webhooks
 from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, JobRow, UseRow
@@ -24,12 +26,12 @@ Change = Callable[[Transaction, SweepRow], None]
 def apply(backend: Backend, caller: Caller, id: str, versions: Versions, change: Change) -> Sweep:
     with backend.transaction() as tx:
         sweep = lock_own(tx, caller, id)
-        jobs.require_version(sweep, versions)
+        control.require_version(sweep, versions)
         change(tx, sweep)
         if not sweep.state.is_final:
             steering.steer(backend, tx, sweep)
             state.nudge(tx, sweep)
-        [document] = reading.documents(tx, [sweep])
+        [document] = documents.of_sweeps(tx, [sweep])
     scheduling.place_waiting_jobs(backend)
     return document
 
@@ -79,7 +81,7 @@ def delete(backend: Backend, caller: Caller, id: str, versions: Versions) -> Non
         with backend.transaction() as tx:
             sweep = access.changeable(tx, caller, SweepRow, id)
             uses.lock_unused(tx, sweep)
-            jobs.require_version(sweep, versions)
+            control.require_version(sweep, versions)
             if not sweep.state.is_final:
                 raise Conflict(f"The sweep {id} is {sweep.state}. Cancel it first.", code="running")
             if not _delete_some_trials(backend, tx, sweep):
@@ -99,7 +101,7 @@ def _delete_some_trials(backend: Backend, tx: Transaction, sweep: SweepRow) -> b
         if uses.lock_and_see_if_used(tx, job) or job.pinned:
             job.sweep_id = None
         else:
-            jobs.remove(backend, tx, job, None)
+            control.remove(backend, tx, job, None)
     return bool(batch)
 
 

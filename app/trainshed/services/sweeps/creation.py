@@ -10,11 +10,14 @@ from trainshed.domain.ids import new_id
 from trainshed.domain.spaces import Space
 from trainshed.domain.sweeps import MAX_TRIALS, Algorithm, Limits
 from trainshed.schemas.sweeps import Sweep, SweepRequest
-from trainshed.services import access, storage, submission, uses, webhooks
-from trainshed.services.access import Caller
-from trainshed.services.backend import Backend
-from trainshed.services.idempotency import Once
-from trainshed.services.sweeps import launching, reading, state, steering
+from trainshed.services.common import access, uses
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.common.idempotency import Once
+from trainshed.services.storage import quotas
+from trainshed.services.sweeps import documents, launching, state, steering
+from trainshed.services.training import submission
+from trainshed.services.webhooks import webhooks
 from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, DatasetRow, Owned, SolverRow, TrainingJobRow
 from trainshed.store.tables.sweeps import SweepRow
@@ -124,7 +127,7 @@ def _check_search(request: SweepRequest) -> None:
 
 def _check_with_trainer(backend: Backend, caller: Caller, request: SweepRequest) -> None:
     """An external sweep's points are checked as they come."""
-    storage.require_room(backend, caller)
+    quotas.require_room(backend, caller)
     if request.space is None:
         return
     for point in islice(Space(request.space).probes(), MAX_PROBES):
@@ -167,7 +170,7 @@ def _insert(
     webhooks.register(backend, tx, sweep, request.webhook)
     steering.steer(backend, tx, sweep)
     state.nudge(tx, sweep)
-    return reading.documents(tx, [sweep])[0]
+    return documents.of_sweeps(tx, [sweep])[0]
 
 
 def _inputs(tx: Transaction, caller: Caller, request: SweepRequest) -> list[Owned]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from trainshed.domain.spaces import Point, digest
 from trainshed.schemas.jobs import JobOptions, JobRequest
 from trainshed.schemas.sweeps import NewPoint
-from trainshed.services import submission, uses
-from trainshed.services.access import Caller
-from trainshed.services.backend import Backend
+from trainshed.services.common import uses
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.training import submission
 from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
 from trainshed.store.tables import UserRow

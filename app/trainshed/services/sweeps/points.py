@@ -9,11 +9,13 @@ from trainshed.domain.fields import Id
 from trainshed.domain.spaces import digest
 from trainshed.schemas.jobs import JobOptions
 from trainshed.schemas.sweeps import AddedTrials, NewPoint, TrialsRequest
-from trainshed.services import access, scheduling, submission
-from trainshed.services.access import Caller
-from trainshed.services.backend import Backend
-from trainshed.services.idempotency import Once
-from trainshed.services.sweeps import control, launching, state, steering, trials
+from trainshed.services.common import access
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.common.idempotency import Once
+from trainshed.services.jobs import scheduling
+from trainshed.services.sweeps import control, documents, launching, state, steering
+from trainshed.services.training import submission
 from trainshed.store.database import Transaction
 from trainshed.store.tables.sweeps import SweepRow, TrialRow
 
@@ -67,7 +69,7 @@ def _insert(backend: Backend, tx: Transaction, sweep: SweepRow, points: Sequence
             )
     launched = iter(_launch(backend, tx, sweep, [point for point in points if point.key not in known]))
     numbers = [(known.get(point.key) or next(launched)).number for point in points]
-    found = trials.documents(tx, sweep, trials.of(sweep).where(TrialRow.number.in_(numbers)))
+    found = documents.of_trials(tx, sweep, documents.trials_of(sweep).where(TrialRow.number.in_(numbers)))
     by_number = {trial.number: trial for trial in found}
     return AddedTrials(items=[by_number[number] for number in numbers])
 

@@ -12,7 +12,7 @@ from trainshed.domain.spaces import Point, Space, digest
 from trainshed.domain.states import JobState
 from trainshed.domain.sweeps import Algorithm
 from trainshed.schemas.sweeps import NewPoint
-from trainshed.services.backend import Backend
+from trainshed.services.common.backend import Backend
 from trainshed.services.sweeps import stopping
 from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow

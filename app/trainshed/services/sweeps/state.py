@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select, update
 from trainshed.domain.early_stopping import EarlyStopping
 from trainshed.domain.states import JobState, Reason
 from trainshed.domain.sweeps import SWEEP_MOVES, Limits, Objective
-from trainshed.services.transitions import IllegalMove
+from trainshed.services.jobs.transitions import IllegalMove
 from trainshed.store.broker import TRIALS_TOPIC, Changed
 from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, JobRow, reason_columns

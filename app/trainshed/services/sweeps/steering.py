@@ -11,9 +11,10 @@ from sqlalchemy import ColumnElement, Select, bindparam
 
 from trainshed.domain.states import JobState, Reason
 from trainshed.schemas.announcements import EndedSweep
-from trainshed.services import jobs, scheduling, webhooks
-from trainshed.services.backend import Backend
-from trainshed.services.sweeps import census, reading, state, stopping, tallying
+from trainshed.services.common.backend import Backend
+from trainshed.services.jobs import control, scheduling
+from trainshed.services.sweeps import counts, documents, state, stopping
+from trainshed.services.webhooks import webhooks
 from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow
@@ -33,9 +34,9 @@ def _locking(which: ColumnElement[bool]) -> Select[JobRow]:
     return found.limit(bindparam("most")).with_for_update(of=JobRow, key_share=True, skip_locked=True)
 
 
-_TO_ADMIT = _locking(census.WAITS_FOR_PLACE)
-_TO_PAUSE = _locking(census.HAS_PLACE & JobRow.requested_state.is_(None))
-_TO_RESUME = _locking(census.PAUSED_WITH_SWEEP)
+_TO_ADMIT = _locking(counts.WAITS_FOR_PLACE)
+_TO_PAUSE = _locking(counts.HAS_PLACE & JobRow.requested_state.is_(None))
+_TO_RESUME = _locking(counts.PAUSED_WITH_SWEEP)
 _TO_CANCEL = _locking(~state.HAS_ENDED & JobRow.requested_state.is_distinct_from(JobState.CANCELLED))
 
 
@@ -45,9 +46,9 @@ def steer(backend: Backend, tx: Transaction, sweep: SweepRow) -> int:
     Nothing else gives out places, so nothing can exceed the parallelism.
     """
     # Counting comes first, so that no place is given away before its trial's result is known.
-    found = census.take(tx, sweep)
+    found = counts.take_census(tx, sweep)
     if found.ended:
-        tallying.tally(tx, sweep, min(found.ended, BATCH))
+        counts.tally(tx, sweep, min(found.ended, BATCH))
     sweep.effective_parallelism = sweep.parallelism or found.would_fit
     sweep.due_at = found.now + (WATCHING_PERIOD if sweep.early_stopping else PERIOD)
     if sweep.state is JobState.RUNNING and (ending := _ending(sweep, found.now)):
@@ -57,17 +58,17 @@ def steer(backend: Backend, tx: Transaction, sweep: SweepRow) -> int:
         return 0
     if sweep.state is JobState.PAUSED:
         for job in _lock_jobs(tx, sweep, _TO_PAUSE):
-            jobs.request_pause(backend, tx, job, census.SWEEP_PAUSED)
+            control.request_pause(backend, tx, job, counts.SWEEP_PAUSED)
         return 0
     stopping.stop_laggards(backend, tx, sweep)
     return _fill_places(backend, tx, sweep, found)
 
 
-def _fill_places(backend: Backend, tx: Transaction, sweep: SweepRow, found: census.Census) -> int:
+def _fill_places(backend: Backend, tx: Transaction, sweep: SweepRow, found: counts.Census) -> int:
     if found.paused:
         for job in _lock_jobs(tx, sweep, _TO_RESUME):
-            jobs.request_resume(backend, tx, job)
-        found = census.take(tx, sweep)
+            control.request_resume(backend, tx, job)
+        found = counts.take_census(tx, sweep)
     places = sweep.effective_parallelism - found.with_place
     if found.waiting and places > 0:
         for job in _lock_jobs(tx, sweep, _TO_ADMIT, places):
@@ -101,9 +102,9 @@ def _ending(sweep: SweepRow, now: datetime) -> tuple[JobState, Reason] | None:
 def _wind_up(backend: Backend, tx: Transaction, sweep: SweepRow, to: JobState, reason: Reason) -> None:
     live = _lock_jobs(tx, sweep, _TO_CANCEL)
     for job in live:
-        jobs.request_cancel(backend, tx, job, Reason("sweep_ended", f"Its sweep ended: {reason.message}"))
+        control.request_cancel(backend, tx, job, Reason("sweep_ended", f"Its sweep ended: {reason.message}"))
     if live:
-        tallying.tally(tx, sweep, BATCH)
+        counts.tally(tx, sweep, BATCH)
     if sweep.tallied < sweep.trials:
         return
     objective = state.objective(sweep)
@@ -111,7 +112,7 @@ def _wind_up(backend: Backend, tx: Transaction, sweep: SweepRow, to: JobState, r
         lack = f" with a finite value of the metric {objective.metric!r}" if objective else ""
         to, reason = JobState.FAILED, Reason(reason.code, f"{reason.message} No trial succeeded{lack}.")
     state.move(tx, sweep, to, reason)
-    [document] = reading.documents(tx, [sweep])
+    [document] = documents.of_sweeps(tx, [sweep])
     webhooks.announce(tx, sweep.id, f"sweep.{to}", document.model_dump(include=_ANNOUNCED))
 
 

@@ -4,8 +4,8 @@ from sqlalchemy import BigInteger, Integer, bindparam, select, tuple_
 
 from trainshed.domain.early_stopping import Curve, EarlyStopping, Rule
 from trainshed.domain.states import JobState, Reason
-from trainshed.services import jobs
-from trainshed.services.backend import Backend
+from trainshed.services.common.backend import Backend
+from trainshed.services.jobs import control
 from trainshed.services.sweeps import state
 from trainshed.store.database import Transaction
 from trainshed.store.tables import JobRow, MetricRow
@@ -46,7 +46,7 @@ def stop_laggards(backend: Backend, tx: Transaction, sweep: SweepRow) -> None:
         if (rung := rule.lagging_rung(trial.curve, rungs, others)) is not None:
             bar = "the median" if rule.type is Rule.MEDIAN else "the best third"
             message = f"At step {rule.step_of(rung)} it was behind {bar} of its sweep's trials."
-            jobs.request_cancel(backend, tx, job, Reason(STOPPED_EARLY, message))
+            control.request_cancel(backend, tx, job, Reason(STOPPED_EARLY, message))
 
 
 def extend_curve(tx: Transaction, sweep: SweepRow, trial: TrialRow) -> range:

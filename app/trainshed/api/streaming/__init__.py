@@ -1,0 +1,1 @@
+"""Internal. Long bodies: uploads, downloads, followed logs and event streams."""

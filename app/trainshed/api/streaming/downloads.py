@@ -1,0 +1,128 @@
+"""Streamed responses: whole or by Range, and a model's files as one archive."""
+
+import itertools
+import logging
+import re
+import tarfile
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from functools import partial
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import Header, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Send
+
+from trainshed.api.http.problems import problem
+from trainshed.domain.blobs import NamedBlob
+from trainshed.domain.errors import Refusal
+from trainshed.services.common.backend import Backend
+from trainshed.services.storage import blobs
+from trainshed.services.storage.artifacts import ModelFolder
+
+log = logging.getLogger(__name__)
+
+BYTES = "application/octet-stream"
+
+Range = Annotated[str | None, Header(alias="Range", description="One range of bytes, such as `bytes=100-`.")]
+
+_ONE_RANGE = re.compile(r"bytes=(?:(\d{1,19})-(\d{0,19})|-(\d{1,19}))", re.ASCII)
+_GZIP_FRAMING = 31
+
+
+def documented_as(*media_types: str) -> dict[str, Any]:
+    """Arguments for a route that answers with bytes. Generators decode text, whatever its format says."""
+    content = {
+        each: {"schema": {"type": "string"} | ({} if each.startswith("text/") else {"format": "binary"})}
+        for each in media_types
+    }
+    responses = {
+        200: {"description": "The content.", "content": content},
+        206: {"description": "The range that was asked for.", "content": content},
+    }
+    return {"response_class": Response, "responses": responses}
+
+
+class Download(StreamingResponse):
+    def __init__(
+        self,
+        pieces: Iterator[bytes] | AsyncIterator[bytes],
+        media_type: str,
+        headers: Mapping[str, str],
+        status: int = 200,
+    ) -> None:
+        super().__init__(pieces, status, {"X-Content-Type-Options": "nosniff", **headers}, media_type)
+
+    async def stream_response(self, send: Send) -> None:
+        """Too late for a problem document. Left unfinished, the connection breaks, and the client knows."""
+        try:
+            await super().stream_response(send)
+        except Refusal as error:
+            log.warning("A download was cut short: %s", error)
+
+
+def stream(
+    pieces: Iterator[bytes], media_type: str, headers: Mapping[str, str], status: int = 200
+) -> Response:
+    # Reading before the headers go out turns an outage into a 503 rather than a broken connection.
+    first = next(pieces, b"")
+    return Download(itertools.chain([first], pieces), media_type, headers, status)
+
+
+def ranged(
+    read: Callable[[int, int], Iterator[bytes]],
+    size: int,
+    wanted: str | None,
+    media_type: str,
+    headers: Mapping[str, str],
+) -> Response:
+    """A Range that is malformed, or has several parts, gets the whole content, as RFC 9110 allows."""
+    start, stop, status = 0, size, 200
+    headers = {**headers, "Accept-Ranges": "bytes"}
+    if found := _ONE_RANGE.fullmatch(wanted or ""):
+        first, last, suffix = found.groups()
+        start = max(0, size - int(suffix)) if suffix else int(first)
+        stop = min(size, int(last) + 1) if last else size
+        if start >= stop:
+            detail = f"That range holds none of the {size} bytes."
+            return problem(416, "range_not_satisfiable", detail, headers={"Content-Range": f"bytes */{size}"})
+        status, headers["Content-Range"] = 206, f"bytes {start}-{stop - 1}/{size}"
+    return stream(read(start, stop), media_type, {**headers, "Content-Length": str(stop - start)}, status)
+
+
+def file(backend: Backend, content: NamedBlob, wanted: str | None) -> Response:
+    return ranged(
+        partial(blobs.read, backend, content.blob), content.blob.size, wanted, BYTES, saved_as(content.name)
+    )
+
+
+def archive(backend: Backend, model: ModelFolder) -> Response:
+    return stream(_gzip(_tar(backend, model)), "application/gzip", saved_as("model.tar.gz"))
+
+
+def saved_as(name: str) -> dict[str, str]:
+    plain = re.sub(r"[^A-Za-z0-9._-]", "_", name)
+    return {
+        "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"
+    }
+
+
+def _tar(backend: Backend, model: ModelFolder) -> Iterator[bytes]:
+    """`tarfile` can only push a whole member into a file, and a response must pull piece by piece."""
+    for each in model.files:
+        header = tarfile.TarInfo(each.name)
+        header.size, header.mtime = each.blob.size, int(model.finished_at.timestamp())
+        content = blobs.read(backend, each.blob)
+        yield header.tobuf(encoding="utf-8") + next(content, b"")
+        yield from content
+        yield bytes(-header.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _gzip(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    packer = zlib.compressobj(
+        level=1, wbits=_GZIP_FRAMING
+    )  # weights hardly compress, so spend little on them
+    yield from map(packer.compress, pieces)
+    yield packer.flush()

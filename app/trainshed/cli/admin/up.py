@@ -1,0 +1,76 @@
+"""`trainshed up`"""
+
+import shlex
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trainshed.cli.console.interrupts import stop_signals
+
+_ECHO_SECONDS = 1
+"""make, timeout and a closing terminal can deliver one request to stop twice, within this long."""
+
+
+def up(
+    data_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to keep the data. Default: TRAINSHED_HOME.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    workers: Annotated[int, typer.Option(min=0, help="How many workers to start.")] = 1,
+    cpus: Annotated[
+        float | None,
+        typer.Option(
+            min=0.01, max=4096, help="CPUs for each worker. Default: an equal share of this machine."
+        ),
+    ] = None,
+) -> None:
+    """Run the whole service on this machine, until Ctrl-C."""
+    from trainshed.embedded import stack
+    from trainshed.embedded.discovery import announce
+    from trainshed.settings import PREFIX, Settings, load
+    from trainshed_worker.machine import hardware
+
+    settings = load(Settings)
+    if data_dir:
+        settings.home = data_dir.expanduser().resolve()
+    # The token stays out of the output, which often ends up in a shared log.
+    token_file = shlex.quote(str(settings.admin_token_file))
+    token = f"${PREFIX}ADMIN_TOKEN" if settings.admin_token else f"$(cat {token_file})"
+
+    gpus = [gpu.name for gpu in hardware.find_gpus(settings)]
+    layout = stack.Layout(host, port, workers, cpus, hardware.memory_mb(settings), gpus)
+
+    _interrupt_on_signals()
+    with (
+        suppress(KeyboardInterrupt),
+        stack.running_stack(settings, layout) as server,
+        announce(settings, server),
+    ):
+        typer.echo(
+            f"Trainshed is running at {server.url} with its data in {settings.home}. Try:\n\n"
+            f'  curl -H "Authorization: Bearer {token}" {shlex.quote(f"{server.url}/v1/users/me")}\n'
+        )
+        try:
+            while True:
+                time.sleep(3600)
+        finally:
+            with suppress(OSError):  # the terminal may be gone
+                typer.echo("Stopping. Press Ctrl-C again to stop without waiting for jobs.", err=True)
+
+
+def _interrupt_on_signals() -> None:
+    last = float("-inf")
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > _ECHO_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in stop_signals():
+        signal.signal(number, interrupt)

@@ -1,0 +1,56 @@
+"""The queue of a server that lasts for one run, where nobody can add a worker or cancel a job."""
+
+from trainshed.cli.console.terminal import say
+from trainshed.client import Client, Sweep, TrainingJob
+from trainshed.client.documents.common import Work
+
+_JOBS_NAMED = 5
+_HOW_TO_REACH = "Start `trainshed up` to let them finish, or to end them with `trainshed jobs cancel ID`."
+
+
+class Backlog:
+    """What a killed run or a stopped `trainshed up` left unfinished. It is only ever read."""
+
+    def __init__(self, admin: Client) -> None:
+        self._admin = admin
+
+    def announce(self) -> None:
+        if unfinished := self._unfinished():
+            say(
+                f"Earlier jobs are unfinished, and go on only while this run lasts: {_name(unfinished)}. "
+                + _HOW_TO_REACH
+            )
+
+    def obstacle(self, work: Work) -> str | None:
+        """Why waiting for this job, prediction or sweep might never end."""
+        job: Work | None = work
+        if isinstance(work, Sweep):
+            if work.algorithm == "external":
+                return "nobody can add points to it. Start `trainshed up`, then run this again."
+            if work.counts.get("running"):
+                return None
+            job = next(
+                self._admin.training_jobs.list(scope="all", sweep_id=work.id, state="queued", limit=1), None
+            )
+        if job is None or job.state != "queued" or job.reason is None:
+            return None
+        if job.reason.code == "no_suitable_worker":
+            return f"it cannot run on this machine. {job.reason.message}"
+        if job.reason.code == "waiting_for_capacity" and (
+            others := [each for each in self._unfinished() if work.id not in (each.id, each.sweep_id)]
+        ):
+            return f"earlier jobs leave no room for it: {_name(others)}. {_HOW_TO_REACH} Then run this again."
+        return None
+
+    def _unfinished(self) -> list[TrainingJob]:
+        jobs = {
+            job.id: job
+            for state in ("queued", "running")
+            for job in self._admin.training_jobs.list(scope="all", state=state)
+        }
+        return sorted(jobs.values(), key=lambda job: job.created_at)
+
+
+def _name(jobs: list[TrainingJob]) -> str:
+    named = ", ".join(f"{job.id} ({job.name})" if job.name else job.id for job in jobs[:_JOBS_NAMED])
+    return f"{named} and {len(jobs) - _JOBS_NAMED} more" if len(jobs) > _JOBS_NAMED else named

@@ -1,0 +1,79 @@
+"""Which server a command talks to, and with which token."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from trainshed.cli.connecting import credentials
+from trainshed.cli.connecting.backlog import Backlog
+from trainshed.cli.connecting.credentials import Login
+from trainshed.cli.console.terminal import say
+from trainshed.client import Client
+from trainshed.domain.errors import TrainshedError
+from trainshed.settings import ClientSettings, Settings, load
+
+_RETRY_SECONDS = 15
+_PATIENT_RETRY_SECONDS = 300
+"""Long enough for a server to be restarted under a command that has been following a job for days."""
+
+
+def connect(*, patient: bool = False) -> Client:
+    """To a server that is there already."""
+    if (login := _known_server()) is None:
+        raise TrainshedError(
+            "This needs a server that keeps running, and there is none. "
+            "Start `trainshed up`, or use your team's with `trainshed login URL`."
+        )
+    return Client(login.url, login.token, retry_seconds=_PATIENT_RETRY_SECONDS if patient else _RETRY_SECONDS)
+
+
+@contextmanager
+def connect_or_start() -> Iterator[tuple[Client, Backlog | None]]:
+    """To a server that is there already, else to one that lasts for this block. Only that has a backlog."""
+    with ExitStack() as cleanup:
+
+        def client(login: Login) -> Client:
+            return cleanup.enter_context(Client(login.url, login.token, retry_seconds=_PATIENT_RETRY_SECONDS))
+
+        login, backlog = _known_server(), None
+        if login is None:
+            from trainshed.embedded import TemporaryServer, temporary_server
+
+            settings = load(Settings)
+            say(f"Starting a server for this run, with its data in {settings.home}")
+            server = cleanup.enter_context(temporary_server(settings))
+            if isinstance(server, TemporaryServer):
+                backlog = Backlog(client(Login(server.url, server.token)))
+                backlog.announce()
+            login = Login(server.url, _configured_token() or server.token)
+        yield client(login), backlog
+
+
+def _known_server() -> Login | None:
+    url, token = load(ClientSettings).url, _configured_token()
+    if url and token:
+        return Login(url, token)
+    # A token from a file goes to the server that it belongs to and nowhere else.
+    for login in _logins_on_file():
+        if url is None or login.is_for(url):
+            return Login(login.url, token or login.token)
+    if url:
+        raise TrainshedError(
+            "TRAINSHED_URL is set but TRAINSHED_TOKEN is not. Set it to your token for that server, "
+            "run `trainshed login`, or unset TRAINSHED_URL."
+        )
+    return None
+
+
+def _configured_token() -> str | None:
+    token = load(ClientSettings).token
+    return token.get_secret_value() if token else None
+
+
+def _logins_on_file() -> Iterator[Login]:
+    settings = load(Settings)
+    if login := credentials.saved(settings.home):
+        yield login
+    from trainshed.embedded import find_running  # slow to import
+
+    if server := find_running(settings):
+        yield Login(server.url, server.token)

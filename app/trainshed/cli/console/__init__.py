@@ -1,0 +1,1 @@
+"""Internal. The terminal: results, messages, progress bars and Ctrl-C."""

@@ -1,0 +1,1 @@
+"""Internal. Local files: packing and uploading folders, and receiving a job's results."""

@@ -1,0 +1,1 @@
+"""Internal. Commands of many steps, such as `run` and `predict`."""

@@ -1,0 +1,163 @@
+"""Turns a job file into a request: its uploads, then what it has inline. It does all of that or none."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trainshed.cli.console.terminal import progress_bar, say
+from trainshed.cli.files.uploads import Upload
+from trainshed.cli.job_file.reader import JobFile, put
+from trainshed.cli.job_file.values import Location
+from trainshed.cli.workflows.following import Standing
+from trainshed.client import ApiError, Client, ClientError, Dataset, Unreachable
+from trainshed.domain.errors import TrainshedError
+from trainshed.schemas.datasets import DatasetRequest
+
+Answer = TypeVar("Answer")
+
+
+@contextmanager
+def staging(client: Client) -> Iterator["Staging"]:
+    """Unless `keep` is called inside the block, what was created is removed again. What was found stays."""
+    with ExitStack() as undo:
+        yield Staging(client, undo)
+
+
+class Staging:
+    def __init__(self, client: Client, undo: ExitStack) -> None:
+        self._client, self._undo = client, undo
+        self._created: set[str] = set()
+
+    def keep(self) -> None:
+        self._undo.pop_all()
+
+    def datafile(self, upload: Upload, visibility: str | None) -> str:
+        upload.tell_what_is_ignored()
+        if found := upload.find(self._client, visibility):
+            return found.id
+        return self._own(upload.send(self._client, visibility).id, self._client.datafiles.delete)
+
+    def solver(self, request: dict[str, Any]) -> str:
+        return self._own(self._client.solvers.create(request).id, self._client.solvers.delete)
+
+    def dataset(self, request: dict[str, Any]) -> Dataset:
+        """Return it once it is ready or has failed."""
+        if found := self._prepared_before(DatasetRequest.model_validate(request)):
+            return found
+        dataset = self._client.datasets.create(request)
+        self._own(dataset.id, self._discard_dataset)
+        with progress_bar() as bar:
+            standing = Standing(bar, "Preparing the dataset")
+            while not dataset.is_final:
+                standing.show(dataset)
+                dataset = self._client.datasets.get(dataset.id, wait=1)
+        return dataset
+
+    def _prepared_before(self, request: DatasetRequest) -> Dataset | None:
+        # What is behind a URL may have changed, and no dataset can have a datafile that is new.
+        if any(s.url or self._created.intersection(s.datafile_ids or ()) for s in request.splits.values()):
+            return None
+        wanted = request.model_dump(mode="json", exclude=None if request.visibility else {"visibility"})
+        ready = (each for each in self._client.datasets.list() if each.state == "ready")
+        return next((each for each in ready if each.model_dump(include=set(wanted)) == wanted), None)
+
+    def _own(self, id: str, delete: Callable[[str], None]) -> str:
+        def remove(kind: object, failure: BaseException | None, traceback: object) -> None:
+            if isinstance(failure, Unreachable):  # and waiting for it again would take as long
+                say(f"{id} is left on the server.")
+                return
+            try:
+                delete(id)
+            except ClientError as error:
+                say(f"{id} is left on the server: {error.message}")
+
+        self._created.add(id)
+        self._undo.push(remove)
+        return id
+
+    def _discard_dataset(self, id: str) -> None:
+        with suppress(ApiError):  # it may be past cancelling; any other refusal comes again from the delete
+            self._client.datasets.cancel(id)
+        self._client.datasets.get(id, wait=60)
+        self._client.datasets.delete(id)
+
+
+class Submission:
+    """Making one lists every folder, so that what cannot be uploaded is refused before a server is needed."""
+
+    def __init__(self, job_file: JobFile) -> None:
+        self._file = job_file
+        self._request: dict[Any, Any] = copy.deepcopy(job_file.request)
+        if dataset := self._request.get("dataset"):
+            dataset.setdefault("visibility", self._request.get("visibility"))
+        uses: dict[tuple[Path, bool], list[Location]] = {}
+        for field, path in job_file.local_paths.items():
+            uses.setdefault((path, field[-1] == "code_datafile_id"), []).append(field)
+        self._uploads = [(self._plan(*use, fields[0]), fields) for use, fields in uses.items()]
+
+    @contextmanager
+    def staged(self, client: Client) -> Iterator[None]:
+        """Create what the request needs. Unless `submit` succeeds inside the block, it is removed again."""
+        with staging(client) as self._stage:
+            for upload, fields in self._uploads:
+                with self._blaming(fields[0], by_field=False):
+                    datafile_id = self._stage.datafile(upload, self._visibility(fields))
+                for field in fields:
+                    put(self._request, field, datafile_id)
+            is_sweep = self._file.kind == "sweep"
+            if is_sweep and (solver := self._request.pop("solver", None)):
+                with self._blaming(("solver",)):
+                    visibility = self._request.get("visibility")
+                    self._request["solver_id"] = self._stage.solver(solver | {"visibility": visibility})
+            if dataset := self._request.pop("dataset", None):
+                job = self._request.setdefault("job", {}) if is_sweep else self._request
+                job["dataset_id"] = self._prepare_dataset(self._stage, dataset)
+            yield
+
+    def check(self, call: Callable[[dict[str, Any]], Answer]) -> Answer:
+        with self._blaming(()):
+            return call(self._request)
+
+    def submit(self, create: Callable[[dict[str, Any]], Answer]) -> Answer:
+        created = self.check(create)
+        self._stage.keep()
+        return created
+
+    def _plan(self, path: Path, is_code: bool, field: Location) -> Upload:
+        try:
+            return Upload(path, is_code=is_code)
+        except TrainshedError as error:
+            raise self._file.source.error((field, error.message)) from None
+
+    def _visibility(self, fields: list[Location]) -> str | None:
+        """The dataset's for its files, else the job's. `private` wins a tie."""
+        owners = (self._request["dataset"] if field[0] == "dataset" else self._request for field in fields)
+        wanted = {owner.get("visibility") or self._request.get("visibility") for owner in owners}
+        return "private" if "private" in wanted else "team" if wanted == {"team"} else None
+
+    def _prepare_dataset(self, stage: Staging, request: dict[str, Any]) -> str:
+        with self._blaming(("dataset",)):
+            dataset = stage.dataset(request)
+        if dataset.state != "ready":
+            raise self._file.source.error(
+                (("dataset",), dataset.reason.message if dataset.reason else dataset.state)
+            )
+        for warning in dataset.warnings:
+            say(f"Warning: {warning}")
+        counts = ", ".join(f"{split} {count}" for split, count in dataset.counts.items())
+        say(f"Dataset {dataset.id} is ready: {counts}")
+        return dataset.id
+
+    @contextmanager
+    def _blaming(self, location: Location, *, by_field: bool = True) -> Iterator[None]:
+        """Say which line of the job file the server refused."""
+        try:
+            yield
+        except ApiError as error:
+            if error.errors and by_field:
+                raise self._file.refused(error.errors, within=location) from error
+            if error.status in (413, 422):
+                raise self._file.source.error((location, error.message)) from error
+            raise

@@ -1,0 +1,1 @@
+"""Internal. The worker's only door to the service: a protocol, and the plain data that crosses it."""

@@ -1,0 +1,76 @@
+"""What a worker is told of a rank that it has claimed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from trainshed.control_plane.recipes import Ingredients
+from trainshed.domain.blobs import Blob, NamedBlob
+from trainshed.domain.datasets import DatasetFormat, ImageOptions
+from trainshed.domain.resources import Resources
+
+Model = NamedBlob | Mapping[str, Blob]
+"""An upload, which may be an archive, or the files of a job's model."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a worker needs to give a ready dataset to a job."""
+
+    tars: Mapping[str, Blob]
+    urls: Mapping[str, str]
+    """The splits that stay in place."""
+    listings: Mapping[str, Blob]
+    """What pins those of them that are S3 prefixes."""
+
+
+@dataclass(frozen=True)
+class Training:
+    ingredients: Ingredients
+    data: Contents | None
+    init: Model | None
+
+
+@dataclass(frozen=True)
+class Predicting:
+    ingredients: Ingredients
+    """Those that trained the model."""
+    model: Mapping[str, Blob]
+    datafiles: Mapping[str, NamedBlob]
+    """By id, in the request's order."""
+    top_k: int
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The work of a dataset's own job."""
+
+    format: DatasetFormat
+    splits: Mapping[str, Sequence[NamedBlob]]
+    urls: Mapping[str, str]
+    """The other splits."""
+    test_fraction: float | None
+    seed: int
+    images: ImageOptions
+
+
+@dataclass(frozen=True)
+class Import:
+    """The work of an import's job."""
+
+    url: str = field(repr=False)
+    name: str | None
+    sha256: str | None
+
+
+Work = Training | Preparation | Predicting | Import
+
+
+@dataclass(frozen=True)
+class Assignment:
+    realm: str
+    """Whose caches it may use: its user's, kept apart for each other user whose code they run."""
+    nodes: int
+    resources: Resources
+    work: Work
+    checkpoint: Mapping[str, Blob]
+    secrets: Mapping[str, str] = field(repr=False)

@@ -1,0 +1,45 @@
+"""References to stored bytes."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, Protocol
+
+BlobFolder = Literal["datafiles", "artifacts", "logs"]
+
+
+class Folder(StrEnum):
+    """Where a job's files go among its artifacts."""
+
+    MODEL = "model/"
+    CHECKPOINT = "checkpoint/"
+    OUTPUT = "output/"
+
+
+class _Stored(Protocol):
+    @property
+    def blob_key(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def sha256(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Blob:
+    key: str
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, row: _Stored) -> "Blob":
+        return cls(row.blob_key, row.size, row.sha256)
+
+    @property
+    def columns(self) -> dict[str, str | int]:
+        return {"blob_key": self.key, "size": self.size, "sha256": self.sha256}
+
+
+@dataclass(frozen=True)
+class NamedBlob:
+    name: str
+    blob: Blob

@@ -1,0 +1,1 @@
+"""Internal. Who calls: users, with their tokens and secrets."""

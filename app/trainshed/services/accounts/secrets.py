@@ -1,0 +1,102 @@
+"""Secrets: each user's own, written but never read back, and given only to that user's jobs."""
+
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import Select, select
+from sqlalchemy.dialects.postgresql import insert
+
+from trainshed.domain.errors import InvalidInput, JobFailure, NotFound
+from trainshed.domain.states import JobKind
+from trainshed.schemas.common import Page, PageQuery
+from trainshed.schemas.secrets import Secret, SecretRequest
+from trainshed.services.common import pages, vault
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.store.database import Transaction
+from trainshed.store.tables import NOW, JobRow, SolverRow
+from trainshed.store.tables.secrets import SecretRow
+from trainshed.trainers.registry import Spec
+
+
+def put(backend: Backend, caller: Caller, name: str, request: SecretRequest) -> tuple[Secret, bool]:
+    """Also return whether it is new."""
+    new = SecretRow(user_id=caller.user_id, name=name)
+    vault.seal(backend, new, request.value)
+    upsert = (
+        insert(SecretRow)
+        .values(user_id=new.user_id, name=name, sealed=new.sealed)
+        .on_conflict_do_update(
+            index_elements=[SecretRow.user_id, SecretRow.name], set_={"sealed": new.sealed, "updated_at": NOW}
+        )
+    )
+    with backend.transaction() as tx:
+        row = tx.scalars(upsert.returning(SecretRow)).one()
+        return Secret.from_row(row), row.created_at == row.updated_at
+
+
+def get(backend: Backend, caller: Caller, name: str) -> Secret:
+    with backend.transaction() as tx:
+        return Secret.from_row(_find(tx, caller, name))
+
+
+def list_(backend: Backend, caller: Caller, query: PageQuery) -> Page[Secret]:
+    with backend.transaction() as tx:
+        return pages.page(tx, _of(caller.user_id), query, [SecretRow.name], Secret)
+
+
+def delete(backend: Backend, caller: Caller, name: str) -> None:
+    with backend.transaction() as tx:
+        tx.delete(_find(tx, caller, name))
+
+
+def check_job(tx: Transaction, user_id: str, author_id: str, spec: Spec, allowed: Collection[str]) -> None:
+    """Refuse a job that could not have every secret that its solver, by `author_id`, wants."""
+    wanted = getattr(spec, "secrets", [])
+    if withheld := set(wanted) - _granted(user_id, author_id, wanted, allowed):
+        raise InvalidInput(
+            "allow_secrets",
+            f"this solver is someone else's and asks for your secrets {_listed(withheld)}; "
+            "list them here if you trust its code",
+        )
+    if missing := set(wanted) - _named(tx, user_id, wanted).keys():
+        raise InvalidInput("solver.spec.secrets", _absence(missing))
+
+
+def for_job(backend: Backend, tx: Transaction, job: JobRow) -> dict[str, str]:
+    """Read afresh for each attempt. A prediction may need none of them, so it gets those that it can."""
+    if job.solver_id is None:
+        return {}
+    solver = tx.get_one(SolverRow, job.solver_id)
+    wanted = solver.spec.get("secrets", [])
+    rows = _named(tx, job.user_id, _granted(job.user_id, solver.user_id, wanted, job.allow_secrets))
+    if job.kind is JobKind.TRAINING and (missing := set(wanted) - rows.keys()):
+        raise JobFailure("secret_missing", f"The job cannot start: {_absence(missing)}.")
+    return {name: vault.unseal(backend, row) for name, row in rows.items()}
+
+
+def _granted(user_id: str, author_id: str, wanted: Sequence[str], allowed: Collection[str]) -> set[str]:
+    return {name for name in wanted if author_id == user_id or name in allowed}
+
+
+def _of(user_id: str) -> Select[SecretRow]:
+    return select(SecretRow).where(SecretRow.user_id == user_id)
+
+
+def _named(tx: Transaction, user_id: str, names: Collection[str]) -> dict[str, SecretRow]:
+    rows = tx.scalars(_of(user_id).where(SecretRow.name.in_(names))) if names else ()
+    return {row.name: row for row in rows}
+
+
+def _find(tx: Transaction, caller: Caller, name: str) -> SecretRow:
+    row = tx.get(SecretRow, (caller.user_id, name))
+    if row is None:
+        raise NotFound(f"You have no secret {name}.")
+    return row
+
+
+def _absence(names: Collection[str]) -> str:
+    return f"you have no secret {_listed(names)}; set it with PUT /v1/secrets/{min(names)}"
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names))

@@ -1,0 +1,113 @@
+"""Bearer tokens. Only their digests are stored."""
+
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, bindparam, or_, select, true
+from sqlalchemy.dialects.postgresql import insert
+
+from trainshed.domain.errors import Conflict, InvalidInput, NotFound, Unauthenticated
+from trainshed.domain.ids import new_id, new_token, token_digest
+from trainshed.schemas.common import Page, ResourceQuery
+from trainshed.schemas.tokens import NewToken, Token, TokenRequest
+from trainshed.services.accounts.admin_token import admin_token
+from trainshed.services.common import access, pages
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.common.idempotency import Once
+from trainshed.store.database import Transaction
+from trainshed.store.tables import NOW, TokenRow, UserRow
+
+ADMIN_USER_ID = "usr_admin"
+_ADMIN_TOKEN_ID = "tok_admin"
+_BEARER = (
+    select(UserRow.id, UserRow.admin, UserRow.disabled, UserRow.limits)
+    .join(TokenRow)
+    .where(
+        TokenRow.digest == bindparam("digest"), or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > NOW)
+    )
+)
+
+
+def authenticate(backend: Backend, token: str) -> Caller:
+    with backend.transaction() as tx:
+        user = tx.connection().execute(_BEARER, {"digest": token_digest(token)}).first()
+    if user is None:
+        raise Unauthenticated("This token is unknown, deleted or expired.")
+    if user.disabled:
+        raise Unauthenticated("This token's user is disabled. Ask an admin.", code="user_disabled")
+    return Caller.of(user)
+
+
+def install_admin(backend: Backend) -> None:
+    """Make sure of the user `admin`, and give it the configured token in place of any earlier one."""
+    digest = token_digest(admin_token(backend.settings))
+    with backend.transaction() as tx:
+        tx.execute(
+            insert(UserRow).values(id=ADMIN_USER_ID, username="admin", admin=True).on_conflict_do_nothing()
+        )
+        tx.execute(
+            insert(TokenRow)
+            .values(id=_ADMIN_TOKEN_ID, user_id=ADMIN_USER_ID, name="admin token", digest=digest)
+            .on_conflict_do_update(index_elements=[TokenRow.id], set_={"digest": digest})
+        )
+
+
+def issue(tx: Transaction, user_id: str, name: str, expires_at: datetime | None = None) -> NewToken:
+    secret = new_token()
+    row = TokenRow(
+        id=new_id("tok"), user_id=user_id, name=name, expires_at=expires_at, digest=token_digest(secret)
+    )
+    tx.add(row)
+    tx.flush()
+    tx.refresh(row)  # for `expires_at` in UTC
+    return NewToken.from_row(row, token=secret)
+
+
+def create(backend: Backend, once: Once, request: TokenRequest) -> NewToken:
+    def insert_rows(tx: Transaction) -> NewToken:
+        if request.expires_at is not None and tx.scalar(select(request.expires_at <= NOW)):
+            raise InvalidInput("expires_at", "is in the past")
+        return issue(tx, _holder(tx, once.caller, request.user_id), request.name, request.expires_at)
+
+    return once.create(backend, request, NewToken, insert_rows)
+
+
+def _holder(tx: Transaction, caller: Caller, user_id: str | None) -> str:
+    """Whom a new token is for. They cannot be deleted until the transaction ends."""
+    if user_id is None or user_id == caller.user_id:
+        return caller.user_id
+    if caller.admin and access.hold_user(tx, user_id):
+        return user_id
+    raise NotFound.in_field("user_id", f"There is no user {user_id} that you may see.")
+
+
+def get(backend: Backend, caller: Caller, id: str) -> Token:
+    with backend.transaction() as tx:
+        return Token.model_validate(_find(tx, caller, id))
+
+
+def list_(backend: Backend, caller: Caller, query: ResourceQuery) -> Page[Token]:
+    rows = select(TokenRow).where(_visible(caller))
+    if owner := query.owner(caller.user_id):
+        rows = rows.where(TokenRow.user_id == owner)
+    with backend.transaction() as tx:
+        return pages.page(tx, rows, query, [TokenRow.seq], Token, descending=True)
+
+
+def delete(backend: Backend, caller: Caller, id: str) -> None:
+    with backend.transaction() as tx:
+        row = _find(tx, caller, id)
+        if row.id == _ADMIN_TOKEN_ID:
+            raise Conflict("To replace the admin token, set TRAINSHED_ADMIN_TOKEN and restart the API.")
+        tx.delete(row)
+
+
+def _visible(caller: Caller) -> ColumnElement[bool]:
+    return true() if caller.admin else TokenRow.user_id == caller.user_id
+
+
+def _find(tx: Transaction, caller: Caller, id: str) -> TokenRow:
+    row = tx.scalar(select(TokenRow).where(TokenRow.id == id, _visible(caller)))
+    if row is None:
+        raise NotFound(f"There is no token {id} that you may see.")
+    return row

@@ -1,6 +1,0 @@
-"""Backups: the tables as of one moment, and the blobs that they refer to, in a directory."""
-
-from trainshed.services.backups.restoring import restore
-from trainshed.services.backups.saving import save
-
-__all__ = ["restore", "save"]

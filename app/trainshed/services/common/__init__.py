@@ -1,0 +1,1 @@
+"""Internal. What every service shares: the backend, access rules, paging, idempotency and sealed columns."""

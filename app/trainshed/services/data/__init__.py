@@ -1,0 +1,1 @@
+"""Internal. What jobs read: uploaded and imported datafiles, and the datasets made of them."""

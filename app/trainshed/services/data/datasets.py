@@ -1,0 +1,139 @@
+"""Datasets, each prepared from datafiles or URLs by a job of its own."""
+
+from pydantic import TypeAdapter
+
+from trainshed import data_roots
+from trainshed.control_plane.work import Contents, Preparation
+from trainshed.domain.blobs import Folder
+from trainshed.domain.datasets import (
+    LISTING_SUFFIX,
+    TAR_SUFFIX,
+    DatasetFacts,
+    DatasetFormat,
+    DatasetSummary,
+    ImageOptions,
+)
+from trainshed.domain.errors import InvalidInput, JobFailure
+from trainshed.domain.ids import new_id
+from trainshed.domain.splitting import splits_after_carving
+from trainshed.domain.states import JobState
+from trainshed.schemas.common import Page, Readiness, ResourceQuery
+from trainshed.schemas.datasets import Dataset, DatasetRequest
+from trainshed.schemas.patches import ResourcePatch
+from trainshed.services.common import access, pages, uses
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.common.idempotency import Once
+from trainshed.services.data.datafiles import named_blob
+from trainshed.services.jobs import control, edits, scheduling, transitions
+from trainshed.services.storage import artifacts, quotas
+from trainshed.store.database import Transaction
+from trainshed.store.tables import DatafileRow, DatasetRow
+
+_SUMMARY = TypeAdapter(DatasetSummary)
+_READINESS = {
+    JobState.SUCCEEDED: Readiness.READY,
+    JobState.FAILED: Readiness.FAILED,
+    JobState.CANCELLED: Readiness.FAILED,
+}
+
+
+def create(backend: Backend, once: Once, request: DatasetRequest) -> Dataset:
+    def insert_rows(tx: Transaction) -> Dataset:
+        _require_permitted_urls(backend, request)
+        datafiles = [
+            access.usable(tx, once.caller, DatafileRow, id, f"splits.{name}.datafile_ids.{index}")
+            for name, split in request.splits.items()
+            for index, id in enumerate(split.datafile_ids or ())
+        ]
+        row = DatasetRow(
+            id=new_id("ds"),
+            service_slots=1,
+            **request.model_dump(exclude={"visibility"}),
+            **access.ownership(backend, once.caller, request.visibility),
+        )
+        transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, datafiles))
+        uses.record(tx, row, datafiles)
+        return _document(row)
+
+    dataset = once.create(
+        backend, request, Dataset, insert_rows, lambda: quotas.require_room(backend, once.caller)
+    )
+    scheduling.place_waiting_jobs(backend)
+    return dataset
+
+
+def _require_permitted_urls(backend: Backend, request: DatasetRequest) -> None:
+    for name, split in request.splits.items():
+        try:
+            if split.url is not None:
+                data_roots.admit(backend.settings, split.url)
+        except JobFailure as refusal:
+            raise InvalidInput(f"splits.{name}.url", refusal.message) from None
+
+
+def get(backend: Backend, caller: Caller, id: str) -> Dataset:
+    with backend.transaction() as tx:
+        return _document(access.readable(tx, caller, DatasetRow, id))
+
+
+def list_(backend: Backend, caller: Caller, query: ResourceQuery) -> Page[Dataset]:
+    with backend.transaction() as tx:
+        rows = access.listable(caller, DatasetRow, query)
+        found, cursor = pages.fetch(tx, rows, query, [DatasetRow.seq], descending=True)
+        return Page(items=[_document(row) for row in found], next_cursor=cursor)
+
+
+def edit(
+    backend: Backend, caller: Caller, id: str, patch: ResourcePatch, versions: control.Versions
+) -> Dataset:
+    return _document(edits.edit_job(backend, caller, DatasetRow, id, patch, versions))
+
+
+def delete(backend: Backend, caller: Caller, id: str, versions: control.Versions) -> None:
+    with backend.transaction() as tx:
+        control.remove(backend, tx, access.changeable(tx, caller, DatasetRow, id), versions)
+
+
+def preparation(tx: Transaction, row: DatasetRow) -> Preparation:
+    by_id = {file.id: named_blob(file) for file in uses.used_by(tx, row, DatafileRow)}
+    splits = {
+        name: [by_id[id] for id in split["datafile_ids"]]
+        for name, split in row.splits.items()
+        if "datafile_ids" in split
+    }
+    images = ImageOptions.model_validate(row.images or {})
+    return Preparation(row.format, splits, _urls(row), row.test_fraction, row.seed, images)
+
+
+def contents(tx: Transaction, row: DatasetRow) -> Contents:
+    stored = artifacts.contents(tx, row.id, Folder.MODEL)
+    tars, listings = (
+        {name.removesuffix(suffix): blob for name, blob in stored.items() if name.endswith(suffix)}
+        for suffix in (TAR_SUFFIX, LISTING_SUFFIX)
+    )
+    return Contents(tars, _urls(row) if row.format is DatasetFormat.FILES else {}, listings)
+
+
+def facts(row: DatasetRow) -> DatasetFacts:
+    if row.state is not JobState.SUCCEEDED:
+        return DatasetFacts(row.format, splits_after_carving(row.splits, row.test_fraction))
+    summary = _SUMMARY.validate_python(row.result)
+    return DatasetFacts(row.format, list(summary.counts), summary)
+
+
+def _urls(row: DatasetRow) -> dict[str, str]:
+    return {name: split["url"] for name, split in row.splits.items() if "url" in split}
+
+
+def _document(row: DatasetRow) -> Dataset:
+    summary = facts(row).summary or DatasetSummary(counts={})
+    return Dataset.from_row(
+        row,
+        state=_READINESS.get(row.state, Readiness.PENDING),
+        labels=summary.labels,
+        counts=summary.counts,
+        label_counts=summary.label_counts,
+        image_shape=summary.image_shape,
+        warnings=summary.warnings,
+    )

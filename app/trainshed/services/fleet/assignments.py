@@ -1,0 +1,87 @@
+"""Builds the assignment of a claimed rank from the rows of its job."""
+
+from collections.abc import Mapping
+
+from trainshed.control_plane.work import (
+    Assignment,
+    Model,
+    Predicting,
+    Training,
+    Work,
+)
+from trainshed.domain.blobs import Blob, Folder
+from trainshed.domain.errors import JobFailure
+from trainshed.domain.resources import Resources
+from trainshed.services.accounts import secrets
+from trainshed.services.common import uses
+from trainshed.services.common.backend import Backend
+from trainshed.services.data import datafiles, datasets, imports
+from trainshed.services.jobs import leases
+from trainshed.services.jobs.leases import Claim
+from trainshed.services.storage import artifacts
+from trainshed.services.training import solvers
+from trainshed.store.database import Transaction
+from trainshed.store.tables import DatafileRow, DatasetRow, JobRow, SolverRow
+from trainshed.store.tables.datafiles import ImportRow
+from trainshed.store.tables.predictions import PredictionRow
+
+
+def load(backend: Backend, claim: Claim) -> Assignment:
+    with backend.transaction() as tx:
+        job, _ = leases.hold(tx, claim)
+        solver = tx.get(SolverRow, job.solver_id) if job.solver_id else None
+        resumes = job.attempt > 1 or job.retry_of is not None
+        checkpoint = artifacts.contents(tx, job.id, Folder.CHECKPOINT) if resumes else {}
+        work, variables = _work(backend, tx, job), secrets.for_job(backend, tx, job)
+        return Assignment(_realm(tx, job, solver), job.nodes, Resources.of(job), work, checkpoint, variables)
+
+
+def _realm(tx: Transaction, job: JobRow, solver: SolverRow | None) -> str:
+    authors = [solver.user_id] if solver else []
+    if isinstance(job, PredictionRow):
+        trained = tx.get_one(JobRow, job.training_job_id)
+        authors = [trained.user_id, tx.get_one(SolverRow, trained.solver_id).user_id]
+    return "+".join(dict.fromkeys([job.user_id, *authors]))
+
+
+def _work(backend: Backend, tx: Transaction, job: JobRow) -> Work:
+    if isinstance(job, ImportRow):
+        return imports.work(backend, job)
+    if isinstance(job, DatasetRow):
+        return datasets.preparation(tx, job)
+    if isinstance(job, PredictionRow):
+        return _predicting(tx, job)
+    dataset = tx.get_one(DatasetRow, job.dataset_id) if job.dataset_id else None
+    return Training(
+        solvers.ingredients_of(tx, job), datasets.contents(tx, dataset) if dataset else None, _init(tx, job)
+    )
+
+
+def _init(tx: Transaction, job: JobRow) -> Model | None:
+    if job.init is None:
+        return None
+    if (source := job.init["job_id"]) is None:
+        return datafiles.named_blob(tx.get_one(DatafileRow, job.init["datafile_id"]))
+    return _model(tx, source, "init")
+
+
+def _predicting(tx: Transaction, job: PredictionRow) -> Predicting:
+    by_id = {file.id: datafiles.named_blob(file) for file in uses.used_by(tx, job, DatafileRow)}
+    return Predicting(
+        solvers.ingredients_of(tx, tx.get_one(JobRow, job.training_job_id)),
+        _model(tx, job.training_job_id, "training_job_id"),
+        {id: by_id[id] for id in job.datafile_ids},
+        job.top_k,
+    )
+
+
+def _model(tx: Transaction, job_id: str, field: str) -> Mapping[str, Blob]:
+    if model := artifacts.contents(tx, job_id, Folder.MODEL):
+        return model
+    raise JobFailure("input_failed", f"The job {job_id}, which `{field}` names, left no model.")
+
+
+def save_checkpoint(backend: Backend, claim: Claim, files: Mapping[str, Blob]) -> None:
+    with backend.transaction() as tx:
+        job, _ = leases.hold(tx, claim)
+        artifacts.replace(backend, tx, job.id, Folder.CHECKPOINT, files)

@@ -1,0 +1,1 @@
+"""Internal. The life of any job: queued, placed, leased, stopped, ended. Start with `transitions`."""

@@ -1,0 +1,118 @@
+"""What the placement function is told: who waits, who runs, and what the workers offer."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import cache
+
+from sqlalchemy import (
+    ARRAY,
+    Interval,
+    Row,
+    Text,
+    any_,
+    bindparam,
+    func,
+    select,
+    true,
+)
+
+from trainshed.domain import placement
+from trainshed.domain.placement import Decisions, Job, Offer
+from trainshed.domain.resources import Ability, Allowance, Resources
+from trainshed.domain.states import WorkerState
+from trainshed.schemas.users import UserLimits
+from trainshed.services.common.backend import Backend
+from trainshed.store.database import Transaction
+from trainshed.store.tables import IS_LIVE, IS_PLACEABLE, NOW, JobRow, RankRow, UserRow, WorkerRow
+
+WINDOW = 20
+"""How many of each user's waiting jobs one pass looks at, and as many imports and datasets."""
+_MISSED_HEARTBEATS = 3
+
+_DEMAND = [
+    getattr(JobRow, name)
+    for name in ("id", "nodes", "needs", "user_id", "priority", "seq", "reason_code", *Resources._fields)
+]
+_slots = func.generate_series(0, 1).table_valued("slots").render_derived("classes")
+_line = (
+    select(*_DEMAND, JobRow.reason_message)
+    .where(IS_PLACEABLE, JobRow.user_id == UserRow.id, JobRow.service_slots == _slots.c.slots)
+    .order_by(JobRow.priority.desc(), JobRow.seq)
+    .limit(WINDOW)
+    .lateral()
+)
+_FIRST_IN_LINE = select(_line).select_from(UserRow).join(_slots, true()).join(_line, true())
+_LIVE_RANKS = select(*_DEMAND, RankRow.worker_id).join(RankRow, RankRow.job_id == JobRow.id).where(IS_LIVE)
+_LIMITS = select(UserRow.id, UserRow.disabled, UserRow.limits).where(
+    UserRow.id == any_(bindparam("ids", type_=ARRAY(Text)))
+)
+_ACTIVE_WORKERS = (
+    select(
+        WorkerRow.id,
+        WorkerRow.abilities,
+        *(getattr(WorkerRow, name) for name in Resources._fields),
+        (WorkerRow.seen_at > NOW - bindparam("silence", type_=Interval)).label("responsive"),
+    )
+    .where(WorkerRow.state == WorkerState.ACTIVE)
+    .order_by(WorkerRow.seq)
+)
+
+
+def first_in_line(tx: Transaction) -> Sequence[Row[*tuple[object, ...]]]:
+    """Rows with what `as_job` reads, and the reason that each job gives now."""
+    return tx.connection().execute(_FIRST_IN_LINE).all()
+
+
+def as_job(row: JobRow | Row[*tuple[object, ...]]) -> Job:
+    needs = _abilities(*row.needs)
+    return Job(
+        row.id,
+        Resources.of(row),
+        row.nodes,
+        needs,
+        row.user_id,
+        row.priority,
+        row.seq,
+        row.reason_code == placement.EARMARKED,
+    )
+
+
+@cache
+def _abilities(*names: str) -> frozenset[Ability]:
+    return frozenset(map(Ability, names))
+
+
+def decide(backend: Backend, tx: Transaction, waiting: Sequence[Job]) -> Decisions:
+    busy: defaultdict[str, Resources] = defaultdict(Resources)
+    running = {}
+    for rank in tx.connection().execute(_LIVE_RANKS):
+        job = running[rank.id] = as_job(rank)
+        busy[rank.worker_id] = busy[rank.worker_id].plus(job.per_rank)
+    users = tx.connection().execute(_LIMITS, {"ids": list({job.user_id for job in waiting})})
+    allowances = {
+        id: allowance(disabled, UserLimits.model_validate(limits)) for id, disabled, limits in users
+    }
+    return placement.place(waiting, _offers(backend, tx, busy), list(running.values()), allowances)
+
+
+def allowance(disabled: bool, limits: UserLimits) -> Allowance:
+    millicpus = None if limits.cpus is None else round(limits.cpus * 1000)
+    return Allowance(0 if disabled else limits.running_jobs, millicpus, limits.memory_mb, limits.gpus)
+
+
+def _offers(backend: Backend, tx: Transaction, busy: defaultdict[str, Resources]) -> list[Offer]:
+    silence = timedelta(seconds=_MISSED_HEARTBEATS * backend.settings.heartbeat_seconds)
+    offers = []
+    for worker in tx.connection().execute(_ACTIVE_WORKERS, {"silence": silence}):
+        capacity = Resources.of(worker)
+        # A worker that has gone quiet may be dead, and a job placed there would wait out a whole lease.
+        free = capacity.minus(busy[worker.id]) if worker.responsive else Resources()
+        offers.append(Offer(worker.id, capacity, free, _abilities(*worker.abilities)))
+    return offers
+
+
+def resources_in_use(tx: Transaction) -> defaultdict[str, Resources]:
+    sums = select(RankRow.worker_id, *(func.sum(getattr(RankRow, name)) for name in Resources._fields))
+    rows = tx.execute(sums.where(IS_LIVE).group_by(RankRow.worker_id))
+    return defaultdict(Resources, {worker: Resources(*held) for worker, *held in rows})

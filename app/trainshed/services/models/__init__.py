@@ -1,0 +1,1 @@
+"""Internal. Trained models in use: their manifests, and predictions made with them."""

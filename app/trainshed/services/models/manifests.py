@@ -1,0 +1,91 @@
+"""A model's manifest. Nothing that a job used can change or be deleted, so it is built from the rows."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from trainshed.domain.blobs import Folder
+from trainshed.schemas.manifests import (
+    DatafileRecord,
+    DatasetRecord,
+    InitRecord,
+    Manifest,
+    SourceRecord,
+    SplitRecord,
+)
+from trainshed.services.common import access, uses
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.data import datasets
+from trainshed.services.storage import artifacts
+from trainshed.services.training import training_jobs
+from trainshed.store.database import Transaction
+from trainshed.store.tables import DatafileRow, DatasetRow, SolverRow, TrainingJobRow
+from trainshed.trainers.registry import SPEC, TRAINERS, Spec
+
+
+def get(backend: Backend, caller: Caller, job_id: str) -> Manifest:
+    with backend.transaction() as tx:
+        job = access.readable(tx, caller, TrainingJobRow, job_id)
+        artifacts.require_model(job)
+        solver = tx.get_one(SolverRow, job.solver_id)
+        spec = SPEC.validate_python(solver.spec)
+        files = {
+            field: _datafile(caller, tx.get_one(DatafileRow, id))
+            for field, id in TRAINERS[spec.trainer].datafiles(spec).items()
+        }
+        return Manifest.from_row(
+            training_jobs.documents(tx, [job])[0],
+            job_id=job.id,
+            trainer=spec.trainer,
+            spec=spec if job.owns_solver or access.may_see(caller, solver) else None,
+            spec_sha256=_spec_sha256(spec, files),
+            datafiles=files,
+            dataset=_dataset(tx, caller, tx.get_one(DatasetRow, job.dataset_id)) if job.dataset_id else None,
+            init=_init(tx, **job.init) if job.init else None,
+            attempts=job.attempt,
+            runtime=job.runtime,
+            model_sha256=_model_sha256(tx, job.id),
+        )
+
+
+def _datafile(caller: Caller, row: DatafileRow) -> DatafileRecord:
+    return DatafileRecord.from_row(row, name=row.name if access.may_see(caller, row) else None)
+
+
+def _spec_sha256(spec: Spec, files: Mapping[str, DatafileRecord]) -> str:
+    # Without the defaults, a field that a later release adds changes no hash.
+    fields = spec.model_dump(mode="json", exclude_defaults=True)
+    fields |= {field: file.sha256 for field, file in files.items()}
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def _dataset(tx: Transaction, caller: Caller, row: DatasetRow) -> DatasetRecord:
+    files = {file.id: _datafile(caller, file) for file in uses.used_by(tx, row, DatafileRow)}
+    sources = {
+        name: SourceRecord(
+            datafiles=[files[id] for id in split.get("datafile_ids", ())], url=split.get("url")
+        )
+        for name, split in row.splits.items()
+    }
+    contents = datasets.contents(tx, row)
+    hashes = {name: blob.sha256 for name, blob in {**contents.listings, **contents.tars}.items()}
+    return DatasetRecord.from_row(
+        row,
+        sources=sources if access.may_see(caller, row) else None,
+        splits={
+            name: SplitRecord(count=count, sha256=hashes.get(name))
+            for name, count in row.result["counts"].items()
+        },
+    )
+
+
+def _init(tx: Transaction, job_id: str | None, datafile_id: str | None) -> InitRecord:
+    sha256 = _model_sha256(tx, job_id) if job_id else tx.get_one(DatafileRow, datafile_id).sha256
+    return InitRecord(job_id=job_id, datafile_id=datafile_id, sha256=sha256)
+
+
+def _model_sha256(tx: Transaction, job_id: str) -> str:
+    files = artifacts.contents(tx, job_id, Folder.MODEL)
+    listing = "".join(f"{files[path].sha256}  {path}\n" for path in sorted(files))
+    return hashlib.sha256(listing.encode()).hexdigest()

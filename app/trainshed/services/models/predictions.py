@@ -1,0 +1,159 @@
+"""Predictions: jobs that put a trained model to work on datafiles.
+
+The results are one blob, with a line of JSON for each.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from trainshed.domain.blobs import Blob, Folder
+from trainshed.domain.errors import Conflict, InvalidInput, NotFound, NotReady
+from trainshed.domain.ids import new_id
+from trainshed.domain.resources import Ability, Resources
+from trainshed.domain.states import JobState
+from trainshed.schemas.common import Page, PageQuery
+from trainshed.schemas.jobs import JobResources
+from trainshed.schemas.patches import ResourcePatch
+from trainshed.schemas.predictions import Prediction, PredictionQuery, PredictionRequest, PredictionResult
+from trainshed.services.common import access, pages, uses
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.common.idempotency import Once
+from trainshed.services.jobs import control, edits, scheduling, transitions
+from trainshed.services.storage import artifacts, blobs, quotas
+from trainshed.services.training import solvers, submission
+from trainshed.store.database import Transaction
+from trainshed.store.tables import DatafileRow, TrainingJobRow
+from trainshed.store.tables.predictions import PredictionRow
+from trainshed.trainers.protocol import PREDICTION_RESULTS
+
+FULL_PAGE_BYTES = 4 * 1024 * 1024
+"""A page of large results ends here, short of its `limit`."""
+
+
+def create(backend: Backend, once: Once, request: PredictionRequest) -> Prediction:
+    caller = once.caller
+
+    def check() -> None:
+        quotas.require_room(backend, caller)
+        with backend.transaction() as tx:
+            ingredients = solvers.ingredients_of(tx, _trained(tx, caller, request.training_job_id))
+        try:
+            ingredients.trainer.check_prediction(solvers.recipe(backend, ingredients))
+        except NotReady:
+            return  # a text that it reads is still being imported, and the worker checks again
+        except InvalidInput as error:
+            if error.field == "training_job_id":
+                raise
+            raise InvalidInput("training_job_id", f"its model cannot predict. {error.message}") from None
+
+    def insert_rows(tx: Transaction) -> Prediction:
+        trained, resources = _trained(tx, caller, request.training_job_id), request.resources
+        datafiles = [
+            access.usable(tx, caller, DatafileRow, id, f"datafile_ids.{index}")
+            for index, id in enumerate(request.datafile_ids)
+        ]
+        row = PredictionRow(
+            id=new_id("pred"),
+            **request.model_dump(exclude={"resources", "visibility"}),
+            **Resources(round(resources.cpus * 1000), resources.memory_mb or 0, resources.gpus)._asdict(),
+            **access.ownership(backend, caller, request.visibility),
+            seconds_left=request.timeout_seconds,
+            needs=_needs(tx, caller, trained),
+        )
+        # Naming the solver brings its secrets. A teammate's model is their code, whoever wrote the solver.
+        if trained.user_id == caller.user_id:
+            row.solver_id, row.allow_secrets = trained.solver_id, trained.allow_secrets
+        transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, [trained, *datafiles]))
+        uses.record(tx, row, [trained, *datafiles])
+        return _document(row)
+
+    prediction = once.create(backend, request, Prediction, insert_rows, check)
+    scheduling.place_waiting_jobs(backend)
+    return prediction
+
+
+def get(backend: Backend, caller: Caller, id: str) -> Prediction:
+    with backend.transaction() as tx:
+        return _document(access.readable(tx, caller, PredictionRow, id))
+
+
+def list_(backend: Backend, caller: Caller, query: PredictionQuery) -> Page[Prediction]:
+    rows = access.listable(caller, PredictionRow, query)
+    if query.training_job_id:
+        rows = rows.where(PredictionRow.training_job_id == query.training_job_id)
+    with backend.transaction() as tx:
+        found, cursor = pages.fetch(tx, rows, query, [PredictionRow.seq], descending=True)
+        return Page(items=[_document(row) for row in found], next_cursor=cursor)
+
+
+def edit(
+    backend: Backend, caller: Caller, id: str, patch: ResourcePatch, versions: control.Versions
+) -> Prediction:
+    return _document(edits.edit_job(backend, caller, PredictionRow, id, patch, versions))
+
+
+def delete(backend: Backend, caller: Caller, id: str, versions: control.Versions) -> None:
+    with backend.transaction() as tx:
+        control.remove(backend, tx, access.changeable(tx, caller, PredictionRow, id), versions)
+
+
+def _trained(tx: Transaction, caller: Caller, id: str) -> TrainingJobRow:
+    job = access.usable(tx, caller, TrainingJobRow, id, "training_job_id")
+    if job.state.is_final and not job.has_model:
+        raise InvalidInput("training_job_id", f"the job {id} ended as {job.state} and left no model")
+    return job
+
+
+def _needs(tx: Transaction, caller: Caller, trained: TrainingJobRow) -> list[str]:
+    """An admin's request does not let code out of the sandbox that had to be trained inside it."""
+    own = submission.needs(caller, solvers.ingredients_of(tx, trained).spec)
+    return sorted({*own, *trained.needs} - {Ability.NETWORK})
+
+
+def _document(row: PredictionRow) -> Prediction:
+    return Prediction.from_row(
+        row,
+        resources=JobResources(cpus=row.millicpus / 1000, memory_mb=row.memory_mb or None, gpus=row.gpus),
+        counts=row.result,
+        stdout_url=f"/v1/predictions/{row.id}/logs/stdout",
+        stderr_url=f"/v1/predictions/{row.id}/logs/stderr",
+    )
+
+
+def page_of_results(backend: Backend, caller: Caller, id: str, query: PageQuery) -> Page[PredictionResult]:
+    """A cursor is the offset of a line, so a late page costs no more than the first."""
+    blob = _stored(backend, caller, id)
+    start = stop = pages.read_cursor(query.cursor, pages.Position)[0] if query.cursor else 0
+    if start and (start >= blob.size or b"".join(blobs.read(backend, blob, start - 1, start)) != b"\n"):
+        raise InvalidInput("cursor", "is not a `next_cursor` of this list")
+    items = []
+    with closing(blobs.read(backend, blob, start)) as pieces:
+        for line in _lines(pieces):
+            items.append(PredictionResult.model_validate_json(line))
+            stop += len(line) + 1
+            if len(items) == query.limit or stop - start >= FULL_PAGE_BYTES:
+                break
+    return Page(items=items, next_cursor=pages.write_cursor(stop) if stop < blob.size else None)
+
+
+def _stored(backend: Backend, caller: Caller, id: str) -> Blob:
+    with backend.transaction() as tx:
+        row = access.readable(tx, caller, PredictionRow, id)
+        if not row.state.is_final:
+            raise Conflict(
+                f"The prediction is {row.state}, and has no results yet. Wait for it.", code="not_finished"
+            )
+        if row.state is not JobState.SUCCEEDED:
+            raise NotFound(
+                f"The prediction ended as {row.state} and left no results. Its `reason` says why.",
+                code="no_results",
+            )
+        return artifacts.contents(tx, id, Folder.MODEL)[PREDICTION_RESULTS]
+
+
+def _lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    unfinished = b""
+    for piece in pieces:
+        *whole, unfinished = (unfinished + piece).split(b"\n")
+        yield from whole

@@ -1,0 +1,1 @@
+"""Internal. Upkeep: background chores, retention, health, load figures and backups."""

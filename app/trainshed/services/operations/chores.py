@@ -1,0 +1,145 @@
+"""Chores that make up for lost workers and missed placements. Every API process runs them, one at a time."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from sqlalchemy import Interval, bindparam, case, delete, exists, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from trainshed.domain.errors import Unavailable
+from trainshed.domain.states import Hold, Outcome, WorkerState
+from trainshed.services.common import idempotency, vault
+from trainshed.services.common.backend import Backend
+from trainshed.services.fleet import workers
+from trainshed.services.jobs import attempts, control, scheduling
+from trainshed.services.operations import retention
+from trainshed.services.storage import blobs, quotas
+from trainshed.services.webhooks import deliveries
+from trainshed.store.database import Lock, Transaction
+from trainshed.store.tables import IS_LIVE, IS_PLACEABLE, NOW, JobRow, RankRow, ReconcilerRow, WorkerRow
+
+log = logging.getLogger(__name__)
+
+FORGET_WORKERS_AFTER = timedelta(days=1)
+
+
+_LEASE = bindparam("lease", type_=Interval)
+# A gap between ticks may have been an outage, in which no worker could renew its leases. One under half
+# a lease cannot have cost a live worker its lease, at five heartbeats to one.
+_AFTER_A_GAP = ReconcilerRow.ticked_at < NOW - bindparam("half_lease", type_=Interval)
+_TICK = (
+    insert(ReconcilerRow)
+    .values(id=1, ticked_at=NOW, steady_since=NOW)
+    .on_conflict_do_update(
+        index_elements=[ReconcilerRow.id],
+        set_={"ticked_at": NOW, "steady_since": case((_AFTER_A_GAP, NOW), else_=ReconcilerRow.steady_since)},
+    )
+    .returning(ReconcilerRow.steady_since < NOW - _LEASE)
+)
+_IS_SILENT = workers.IS_PRESENT & (WorkerRow.seen_at < NOW - _LEASE)
+_WHAT_IS_DUE = select(
+    exists().where(_IS_SILENT).label("silent_workers"),
+    exists().where(IS_LIVE, RankRow.lease_expires_at < NOW).label("expired_leases"),
+    *(
+        # An aggregate, because for EXISTS Postgres may hope for an early match and read the whole table.
+        select(func.count()).where(condition).scalar_subquery().label(name)
+        for name, condition in {
+            "overdue_jobs": JobRow.deadline < NOW,
+            "ended_backoffs": (JobRow.hold == Hold.BACKOFF) & (JobRow.not_before <= NOW),
+            "jobs_with_inputs": JobRow.hold == Hold.INPUTS,
+        }.items()
+    ),
+    select(func.min(JobRow.user_id)).where(IS_PLACEABLE).scalar_subquery().label("line"),
+)
+
+
+def reconcile(backend: Backend) -> None:
+    """One query finds the chores that are due, so that an idle service does little else."""
+    with backend.transaction() as tx:
+        if not tx.try_lock(Lock.RECONCILER):
+            return
+        due = tx.connection().execute(_WHAT_IS_DUE, {"lease": backend.lease}).one()
+        if has_been_steady_for_a_lease(backend, tx):
+            if due.silent_workers:
+                mark_silent_workers_lost(backend, tx)
+            if due.expired_leases:
+                expire_leases(backend, tx)
+    if due.overdue_jobs:
+        with backend.transaction() as tx:
+            control.stop_overdue_jobs(backend, tx)
+    if due.ended_backoffs:
+        scheduling.end_backoffs(backend)
+    if due.jobs_with_inputs:
+        scheduling.settle_jobs_waiting_for_inputs(backend)
+    if any(due):
+        scheduling.place_waiting_jobs(backend)
+
+
+def has_been_steady_for_a_lease(backend: Backend, tx: Transaction) -> bool:
+    return bool(tx.connection().scalar(_TICK, {"lease": backend.lease, "half_lease": backend.lease / 2}))
+
+
+def mark_silent_workers_lost(backend: Backend, tx: Transaction) -> None:
+    silent = select(WorkerRow.id).where(_IS_SILENT)
+    lost = update(WorkerRow).where(WorkerRow.id.in_(silent.with_for_update(skip_locked=True)))
+    tx.connection().execute(lost.values(state=WorkerState.LOST), {"lease": backend.lease})
+
+
+def expire_leases(backend: Backend, tx: Transaction) -> None:
+    attempts.end_ranks(backend, tx, RankRow.lease_expires_at < NOW, Outcome.LOST, attempts.WORKER_LOST)
+
+
+def tidy(backend: Backend) -> None:
+    """Slow chores, which must not hold up `reconcile`. Any number of processes may run them at once."""
+    long_gone = delete(WorkerRow).where(~workers.IS_PRESENT, WorkerRow.seen_at < NOW - FORGET_WORKERS_AFTER)
+    with backend.transaction() as tx:
+        idempotency.forget_old_keys(tx)
+        forgotten = tx.connection().scalars(long_gone.returning(WorkerRow.id)).all()
+    for worker_id in forgotten:
+        backend.broker.drop_queue(worker_id)
+    vault.reseal(backend)
+    quotas.fold_changes(backend)
+    while blobs.sweep(backend):
+        pass
+
+
+@contextmanager
+def running_chores(backend: Backend) -> Iterator[None]:
+    stop = threading.Event()
+    periods: dict[Callable[[Backend], None], float] = {
+        reconcile: min(1, backend.settings.heartbeat_seconds),
+        deliveries.Courier().send_due_webhooks: 1,
+        tidy: min(30, backend.settings.blob_grace_seconds),
+        retention.delete_expired: retention.period_seconds(backend),
+    }
+    threads = [
+        threading.Thread(
+            target=_repeat, args=(chore, backend, period, stop), name=chore.__name__, daemon=True
+        )
+        for chore, period in periods.items()
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join(timeout=1)
+
+
+def _repeat(chore: Callable[[Backend], None], backend: Backend, period: float, stop: threading.Event) -> None:
+    waiting = False
+    while not stop.wait(period):
+        try:
+            chore(backend)
+            waiting = False
+        except Unavailable as error:
+            if not waiting:
+                log.warning("The %s chore is put off: %s", chore.__name__, error)
+            waiting = True
+        except Exception:
+            log.exception("The %s chore failed, and will run again", chore.__name__)

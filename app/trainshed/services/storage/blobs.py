@@ -1,0 +1,165 @@
+"""The life of a blob: recorded, written, adopted by a reference, released, swept."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Collection, Generator, Iterable
+from datetime import datetime, timedelta
+
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Interval,
+    Text,
+    any_,
+    bindparam,
+    case,
+    delete,
+    exists,
+    insert,
+    literal,
+    or_,
+    select,
+    update,
+)
+
+from trainshed.domain.blobs import Blob, BlobFolder
+from trainshed.domain.errors import Unavailable
+from trainshed.domain.ids import RankId
+from trainshed.services.common.backend import Backend
+from trainshed.store.database import Lock, Transaction
+from trainshed.store.tables import (
+    IS_LIVE,
+    NOW,
+    ArtifactRow,
+    BlobRow,
+    DatafileRow,
+    LogChunkRow,
+    RankRow,
+)
+
+_SWEEP_BATCH = 200
+
+
+_ANNOUNCE = insert(BlobRow).values(check_after=NOW + bindparam("grace", type_=Interval))
+_ADOPT = (
+    update(BlobRow)
+    .where(BlobRow.key == any_(bindparam("keys", type_=ARRAY(Text))), ~BlobRow.doomed)
+    .values(check_after=None, job_id=None, attempt=None)
+)
+
+
+class Upload:
+    """Writes a new blob, and measures it on the way. `by` is the rank that writes it, if any."""
+
+    def __init__(self, backend: Backend, folder: BlobFolder, by: RankId | None = None) -> None:
+        name = secrets.token_hex(16)
+        self.key = f"{folder}/{name[:2]}/{name[2:]}"
+        owner = {"job_id": by.job_id, "attempt": by.attempt} if by else {}
+        with backend.transaction() as tx:
+            grace = timedelta(seconds=backend.settings.blob_grace_seconds)
+            tx.connection().execute(_ANNOUNCE, {"key": self.key, "grace": grace, **owner})
+        self.size = 0
+        self._hash = hashlib.sha256()
+        self._writer = backend.blobs.writer(self.key)
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        self._hash.update(data)
+        self._writer.write(data)
+
+    def commit(self) -> Blob:
+        self._writer.commit()
+        return Blob(self.key, self.size, self._hash.hexdigest())
+
+    def abort(self) -> None:
+        self._writer.abort()
+
+
+def write(backend: Backend, folder: BlobFolder, pieces: Iterable[bytes], by: RankId | None = None) -> Blob:
+    upload = Upload(backend, folder, by)
+    try:
+        for piece in pieces:
+            upload.write(piece)
+        return upload.commit()
+    except BaseException:
+        upload.abort()
+        raise
+
+
+def read(backend: Backend, blob: Blob, start: int = 0, stop: int | None = None) -> Generator[bytes]:
+    return backend.blobs.read(blob.key, start, blob.size if stop is None else stop)
+
+
+def adopt(tx: Transaction, keys: Collection[str]) -> None:
+    """Call this in the transaction that adds references to `keys`."""
+    if not keys:
+        return
+    if tx.connection().execute(_ADOPT, {"keys": list(keys)}).rowcount < len(set(keys)):
+        raise Unavailable("The upload stalled for so long that it was swept away. Send it again.")
+
+
+def release(
+    backend: Backend, tx: Transaction, keys: Collection[str], within_seconds: float = math.inf
+) -> None:
+    """Let the sweeper look at `keys`, one grace period from now at most, which lets downloads finish."""
+    if keys:
+        due = NOW + timedelta(seconds=min(within_seconds, backend.settings.blob_grace_seconds))
+        tx.connection().execute(update(BlobRow).where(_among(keys)).values(check_after=due))
+
+
+def abandon(backend: Backend, keys: Collection[str]) -> None:
+    """Let the sweeper have those of `keys` that were never adopted, though their attempt still lives."""
+    if keys:
+        unadopted = update(BlobRow).where(_among(keys), BlobRow.job_id.is_not(None))
+        with backend.transaction() as tx:
+            tx.connection().execute(unadopted.values(check_after=NOW, job_id=None, attempt=None))
+
+
+def sweep(backend: Backend) -> bool:
+    """Remove a batch of blobs that nothing needs, and say whether more may be due."""
+    referenced = or_(
+        *(exists().where(each.blob_key == BlobRow.key) for each in (DatafileRow, ArtifactRow, LogChunkRow))
+    )
+    being_written = exists().where(
+        RankRow.job_id == BlobRow.job_id, RankRow.attempt == BlobRow.attempt, IS_LIVE
+    )
+    due = (
+        select(BlobRow.key)
+        .where(BlobRow.check_after <= NOW)
+        .order_by(BlobRow.check_after)
+        .limit(_SWEEP_BATCH)
+    )
+    with backend.transaction() as tx:
+        keys = tx.scalars(due.with_for_update(skip_locked=True)).all()
+        # A backup that is under way may still need what has been released since its snapshot.
+        if not keys or not tx.try_shared_lock(Lock.BACKUP):
+            return False
+        # A doomed blob comes due again too, in case this process dies before it is gone.
+        verdicts = (
+            update(BlobRow)
+            .where(_among(keys))
+            .values(
+                doomed=~referenced & ~being_written,
+                check_after=case((referenced, None), else_=_after_grace(backend)),
+            )
+        )
+        doomed = [
+            key
+            for key, gone in tx.connection().execute(verdicts.returning(BlobRow.key, BlobRow.doomed))
+            if gone
+        ]
+    for key in doomed:
+        backend.blobs.delete(key)
+    with backend.transaction() as tx:
+        tx.connection().execute(delete(BlobRow).where(_among(doomed)))
+    return len(keys) == _SWEEP_BATCH
+
+
+def _among(keys: Collection[str]) -> ColumnElement[bool]:
+    # One array, because a statement takes only 65,535 parameters.
+    return BlobRow.key == any_(literal(list(keys), ARRAY(Text)))
+
+
+def _after_grace(backend: Backend) -> ColumnElement[datetime]:
+    return NOW + timedelta(seconds=backend.settings.blob_grace_seconds)

@@ -1,0 +1,115 @@
+"""Metric points, each metric's last value, and progress."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Text, bindparam, func, select
+from sqlalchemy.dialects.postgresql import ARRAY, insert
+
+from trainshed.domain.errors import InvalidInput
+from trainshed.schemas.common import Page
+from trainshed.schemas.metrics import MetricPoint, MetricQuery
+from trainshed.services.common import access, pages
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.jobs import leases
+from trainshed.services.jobs.leases import Claim
+from trainshed.services.telemetry import downsampling
+from trainshed.store.broker import Changed
+from trainshed.store.database import Transaction
+from trainshed.store.tables import JobRow, LastValueRow, MetricRow, TrainingJobRow
+from trainshed.trainers.protocol import Progress
+
+_OF_JOB = MetricRow.job_id == bindparam("job_id")
+_NAME = func.unnest(bindparam("names", type_=ARRAY(Text))).column_valued("wanted")
+# Not `max`, for which Postgres reads every point of a job that is newer than its statistics.
+_LAST_SEQ = (
+    select(MetricRow.seq)
+    .where(_OF_JOB, MetricRow.attempt == bindparam("attempt"))
+    .order_by(MetricRow.seq.desc())
+    .limit(1)
+)
+_LENGTHS = select(
+    _NAME,
+    select(MetricRow.number + 1)
+    .where(_OF_JOB, MetricRow.name == _NAME)
+    .order_by(MetricRow.number.desc())
+    .limit(1)
+    .correlate_except(MetricRow)
+    .scalar_subquery(),
+)
+_APPEND = insert(MetricRow)
+_RANK = insert(LastValueRow).on_conflict_do_update(
+    index_elements=["job_id", "name"], set_={"value": insert(LastValueRow).excluded.value}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    seq: int
+    """Its place in the attempt, which makes a batch safe to send twice."""
+    name: str
+    step: int
+    value: float
+    time: datetime
+
+
+def topic(job_id: str) -> str:
+    return f"{job_id}/metrics"
+
+
+def record(backend: Backend, claim: Claim, samples: Sequence[Sample], progress: Progress | None) -> None:
+    with backend.transaction() as tx:
+        job, _ = leases.hold(tx, claim)
+        stored = tx.scalar(_LAST_SEQ, {"job_id": job.id, "attempt": job.attempt})
+        if new := [sample for sample in samples if stored is None or sample.seq > stored]:
+            _append(tx, job, new)
+        if progress is not None:
+            job.progress = asdict(progress)
+
+
+def _append(tx: Transaction, job: JobRow, samples: Sequence[Sample]) -> None:
+    curves: dict[str, list[downsampling.Point]] = {sample.name: [] for sample in samples}
+    lengths = dict(tx.execute(_LENGTHS, {"job_id": job.id, "names": list(curves)}).all())
+    rows: list[dict[str, Any]] = []
+    for sample in samples:
+        curve = curves[sample.name]
+        # JSON has no NaN or infinity, so neither is stored.
+        value = sample.value if math.isfinite(sample.value) else None
+        number = (lengths[sample.name] or 0) + len(curve)
+        curve.append((value, number))
+        place = {"job_id": job.id, "attempt": job.attempt, "seq": sample.seq, "number": number}
+        rows.append({**place, "name": sample.name, "step": sample.step, "value": value, "time": sample.time})
+    tx.connection().execute(_APPEND, rows)
+    downsampling.summarize(tx, job.id, curves)
+
+    last = {name: curve[-1][0] for name, curve in curves.items()}
+    job.metrics = job.metrics | last
+    of_job = {"job_id": job.id, "job_seq": job.seq, "user_id": job.user_id}
+    tx.connection().execute(_RANK, [{**of_job, "name": name, "value": last[name]} for name in last])
+    tx.outbox.append(Changed(topic(job.id)))
+
+
+def list_(backend: Backend, caller: Caller, job_id: str, query: MetricQuery) -> Page[MetricPoint]:
+    rows = select(MetricRow).where(MetricRow.job_id == job_id)
+    with backend.transaction() as tx:
+        access.readable(tx, caller, TrainingJobRow, job_id)
+        if query.thin:
+            return _thinned(tx, job_id, query)
+        if query.name is None:
+            return pages.page(tx, rows, query, [MetricRow.attempt, MetricRow.seq], MetricPoint)
+        return pages.page(tx, rows.filter_by(name=query.name), query, [MetricRow.number], MetricPoint)
+
+
+def _thinned(tx: Transaction, job_id: str, query: MetricQuery) -> Page[MetricPoint]:
+    if query.name is None:
+        raise InvalidInput("name", "is required with `thin`; the job's `metrics` has the names")
+    if query.cursor is not None:
+        raise InvalidInput("cursor", "cannot be combined with `thin`, which gives a single page")
+    if query.limit < downsampling.MIN_POINTS:
+        raise InvalidInput("limit", f"should be at least {downsampling.MIN_POINTS} with `thin`")
+    points = downsampling.thin(tx, job_id, query.name, query.limit)
+    return Page(items=[MetricPoint.model_validate(point) for point in points], next_cursor=None)

@@ -1,0 +1,1 @@
+"""Internal. Solvers and training jobs, from submission to search. Start with `submission`."""

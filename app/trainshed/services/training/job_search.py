@@ -1,0 +1,124 @@
+"""Filters and sorts the list of training jobs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import AwareDatetime, FiniteFloat
+from sqlalchemy import ColumnElement, Select, any_, bindparam, exists, func, select, text, true, tuple_
+from sqlalchemy.dialects.postgresql import array
+from sqlalchemy.orm import InstrumentedAttribute, aliased
+
+from trainshed.domain.errors import InvalidInput
+from trainshed.schemas.jobs import JobQuery, Priority
+from trainshed.services.common import access, pages
+from trainshed.services.common.access import Caller
+from trainshed.store.database import Transaction
+from trainshed.store.tables import JobRow, LastValueRow, TrainingJobRow
+
+Jobs = Select[TrainingJobRow]
+
+_FIELDS = {"started_at": AwareDatetime, "finished_at": AwareDatetime, "priority": Priority}
+# Whether to walk the sort's index or a filter's depends on how rare the filter's value is.
+_PLAN_FOR_THESE_VALUES = text("SET LOCAL plan_cache_mode = force_custom_plan")
+_RECENT = select(JobRow.tags).order_by(JobRow.seq.desc()).limit(1000).subquery()
+_RECENTLY_TAGGED = select(func.count()).where(_RECENT.c.tags.contains(bindparam("tags")))
+_OFTEN = 10
+
+
+@dataclass(frozen=True)
+class _Order:
+    having: Jobs
+    value: InstrumentedAttribute[Any]
+    seq: InstrumentedAttribute[int]
+    """Beside `value` in an index."""
+    kind: Any
+    is_lacking: ColumnElement[bool]
+
+
+def find(tx: Transaction, caller: Caller, query: JobQuery) -> tuple[list[TrainingJobRow], str | None]:
+    """One page, and the cursor of the next."""
+    tx.execute(_PLAN_FOR_THESE_VALUES)
+    tagged = _tagged(tx, query.tag)
+    rows = _filtered(caller, query).where(tagged)
+    field, descending = query.sort.removeprefix("-"), query.sort.startswith("-")
+    if field == "created_at":
+        if (owner := query.owner(caller.user_id)) and not _exact(query):
+            rows = _by_owners_index(caller, query, owner, descending).where(tagged)
+        found, cursor = pages.fetch(tx, rows, query, [TrainingJobRow.seq], descending=descending)
+        return list(found), cursor
+    return _sorted(tx, rows, query, _order(rows, field, query.owner(caller.user_id)), descending)
+
+
+def _exact(query: JobQuery) -> dict[str, Any]:
+    return query.model_dump(
+        include={"name", "solver_id", "dataset_id", "sweep_id", "pinned"}, exclude_none=True
+    )
+
+
+def _by_owners_index(caller: Caller, query: JobQuery, owner: str, descending: bool) -> Jobs:
+    """Given `=`, Postgres supposes a user's jobs to be spread evenly in time, and walks through everyone's.
+
+    Given ANY it cannot tell that there is one user, so only an index that begins with the user is in order.
+    """
+    user = TrainingJobRow.user_id
+    anyones = _filtered(caller, query.model_copy(update={"scope": "all", "user_id": None}))
+    return anyones.where(user == any_(array([owner]))).order_by(user.desc() if descending else user.asc())
+
+
+def _filtered(caller: Caller, query: JobQuery) -> Jobs:
+    rows = access.listable(caller, TrainingJobRow, query).filter_by(**_exact(query))
+    return rows.where(TrainingJobRow.state.in_(query.state)) if query.state else rows
+
+
+def _tagged(tx: Transaction, tags: list[str]) -> ColumnElement[bool]:
+    """Postgres supposes any tag to be on one job in 200, and would walk the whole history for an old one."""
+    if not tags:
+        return true()
+    if (tx.connection().scalar(_RECENTLY_TAGGED, {"tags": tags}) or 0) >= _OFTEN:
+        return TrainingJobRow.tags.contains(tags)
+    other = aliased(JobRow)
+    return TrainingJobRow.seq == any_(
+        func.array(select(other.seq).where(other.tags.contains(tags)).scalar_subquery())
+    )
+
+
+def _order(rows: Jobs, field: str, owner: str | None) -> _Order:
+    if field.startswith("metrics.") and (name := field.removeprefix("metrics.")):
+        last = LastValueRow
+        is_its = (last.job_id == TrainingJobRow.id) & (last.name == name) & last.value.is_not(None)
+        having = rows.join(last, is_its).where(last.user_id == owner if owner else true())
+        return _Order(having, last.value, last.job_seq, FiniteFloat, ~exists().where(is_its))
+    if field not in _FIELDS:
+        raise InvalidInput(
+            "sort", f"should be created_at, {', '.join(_FIELDS)} or metrics.NAME, perhaps after -"
+        )
+    value = getattr(TrainingJobRow, field)
+    return _Order(rows.where(value.is_not(None)), value, TrainingJobRow.seq, _FIELDS[field], value.is_(None))
+
+
+def _may_have_value(query: JobQuery) -> bool:
+    """Postgres cannot know that only final jobs have finished, and would walk a whole index to see."""
+    by_finish = query.sort.removeprefix("-") == "finished_at"
+    return not (by_finish and query.state) or any(state.is_final for state in query.state)
+
+
+def _sorted(
+    tx: Transaction, rows: Jobs, query: JobQuery, order: _Order, descending: bool
+) -> tuple[list[TrainingJobRow], str | None]:
+    """Those with the value, then the others, newest first. As two queries, each can follow an index."""
+    having, lacking, key = order.having, rows.where(order.is_lacking), (order.value, order.seq)
+    found: list[tuple[TrainingJobRow, object]] = []
+    last = pages.read_cursor(query.cursor, order.kind | None, pages.Position) if query.cursor else None
+    if last and last[0] is None:
+        lacking = lacking.where(TrainingJobRow.seq < last[1])
+    elif _may_have_value(query):
+        if last:
+            having = having.where(tuple_(*key) < last if descending else tuple_(*key) > last)
+        having = having.order_by(*(column.desc() if descending else column.asc() for column in key))
+        found += (
+            (job, value) for job, value in tx.execute(having.add_columns(order.value).limit(query.limit + 1))
+        )
+    if room := query.limit + 1 - len(found):
+        found += ((job, None) for job in tx.scalars(lacking.order_by(TrainingJobRow.seq.desc()).limit(room)))
+    cursor = pages.write_cursor(found[-2][1], found[-2][0].seq) if len(found) > query.limit else None
+    return [job for job, _ in found[: query.limit]], cursor

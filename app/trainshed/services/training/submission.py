@@ -1,0 +1,204 @@
+"""Checks a request for a training job, and queues it. A retry is such a request too."""
+
+import json
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from trainshed.domain.blobs import Folder
+from trainshed.domain.errors import Conflict, InvalidInput, NotReady
+from trainshed.domain.ids import new_id
+from trainshed.domain.resources import Ability, Resources
+from trainshed.schemas.common import Visibility
+from trainshed.schemas.jobs import DryRun, Init, JobOptions, JobRequest, RetryRequest, TrainingJob
+from trainshed.schemas.solvers import InlineSolver, Solver
+from trainshed.services.accounts import secrets
+from trainshed.services.common import access, uses
+from trainshed.services.common.access import Caller
+from trainshed.services.common.backend import Backend
+from trainshed.services.common.idempotency import Once
+from trainshed.services.jobs import demand, scheduling, transitions
+from trainshed.services.storage import artifacts, quotas
+from trainshed.services.training import solvers, training_jobs
+from trainshed.services.webhooks import webhooks
+from trainshed.store.database import Transaction
+from trainshed.store.tables import DatafileRow, Owned, SolverRow, TrainingJobRow, UserRow
+from trainshed.trainers.registry import TRAINERS, Spec
+
+MAX_PARAMS = 500
+"""Each is a variable, and bubblewrap takes only 9,000 arguments in all."""
+MAX_PARAMS_BYTES = 64 * 1024
+"""They reach the job in one variable, which Linux limits to 128 KiB."""
+
+
+@dataclass(frozen=True)
+class _Resolved:
+    """A request, laid over its solver's defaults."""
+
+    spec: Spec
+    params: dict[str, JsonValue]
+    inputs: solvers.Inputs
+    solver: SolverRow | InlineSolver
+    init: Owned | None
+
+    @property
+    def used(self) -> list[Owned]:
+        return [*self.inputs.rows, *filter(None, [self.init])]
+
+
+def submit(backend: Backend, once: Once, request: JobRequest) -> TrainingJob:
+    job = once.create(
+        backend,
+        request,
+        TrainingJob,
+        insert_rows=lambda tx: training_jobs.documents(tx, [enqueue(backend, tx, once.caller, request)])[0],
+        check=lambda: check(backend, once.caller, request),
+    )
+    scheduling.place_waiting_jobs(backend)
+    return job
+
+
+def dry_run(backend: Backend, caller: Caller, request: JobRequest) -> DryRun:
+    check(backend, caller, request)
+    with backend.transaction() as tx:
+        resolved = _resolve(tx, caller, request)
+        if pending := uses.first_pending(tx, resolved.used):
+            return DryRun(reason=transitions.waiting_for_input(pending))
+        row = _row(backend, caller, request, resolved)
+        row.seq = sys.maxsize
+        job, line = demand.as_job(row), [*map(demand.as_job, demand.first_in_line(tx))]
+        decisions = demand.decide(backend, tx, [*line, job])
+    ahead = [each for each in line if each.queue == job.queue and each.priority >= job.priority]
+    unseen = transitions.WAITING_FOR_TURN if len(ahead) == demand.WINDOW else None
+    return DryRun(reason=(decisions.waiting | decisions.unplaceable).get(job.id, unseen))
+
+
+def check(backend: Backend, caller: Caller, request: JobRequest) -> None:
+    """Raise what would refuse this request. It may read blobs, so it runs in no transaction."""
+    with backend.transaction() as tx:
+        resolved = _resolve(tx, caller, request)
+        author_id = resolved.solver.user_id if isinstance(resolved.solver, SolverRow) else caller.user_id
+        secrets.check_job(tx, caller.user_id, author_id, resolved.spec, request.allow_secrets)
+    quotas.require_room(backend, caller)
+    webhooks.check(backend, request.webhook)
+    if len(resolved.params) > MAX_PARAMS or len(json.dumps(resolved.params)) > MAX_PARAMS_BYTES:
+        raise InvalidInput(
+            "params",
+            f"a job takes {MAX_PARAMS} params in {MAX_PARAMS_BYTES} bytes of JSON; upload the rest",
+        )
+    ingredients = resolved.inputs.ingredients(resolved.spec, resolved.params)
+    try:
+        with suppress(NotReady):  # the worker checks it, once the import is there
+            ingredients.trainer.check_job(solvers.recipe(backend, ingredients, request.nodes))
+    except InvalidInput as error:
+        if error.field.startswith("spec"):
+            raise InvalidInput(f"solver.{error.field}", error.cause) from None
+        raise
+
+
+def enqueue(
+    backend: Backend,
+    tx: Transaction,
+    caller: Caller,
+    request: JobRequest,
+    *,
+    sweep_id: str | None = None,
+    has_place: bool = False,
+) -> TrainingJobRow:
+    """Store a request that has been checked. After the commit, place the waiting jobs."""
+    resolved = _resolve(tx, caller, request)
+    solver = resolved.solver
+    if isinstance(solver, InlineSolver):
+        solver = solvers.add(backend, tx, caller, solver, Visibility.PRIVATE)
+    row = _row(backend, caller, request, resolved)
+    row.solver_id, row.sweep_id = solver.id, sweep_id
+    transitions.enqueue(tx, row, waiting_for=uses.first_pending(tx, resolved.used), has_place=has_place)
+    uses.record(tx, row, [solver, *resolved.used])
+    webhooks.register(backend, tx, row, request.webhook)
+    return row
+
+
+def needs(caller: Caller, spec: Spec, nodes: int = 1) -> list[Ability]:
+    """What a worker must be able to do, to run this spec for this caller."""
+    abilities = TRAINERS[spec.trainer].needs | ({Ability.NETWORK} if nodes > 1 else set())
+    return sorted(abilities - ({Ability.USER_CODE} if caller.admin else set()))
+
+
+def _resolve(tx: Transaction, caller: Caller, request: JobRequest) -> _Resolved:
+    solver = request.solver or access.usable(tx, caller, SolverRow, request.solver_id or "", "solver_id")
+    defaults = solver if isinstance(solver, InlineSolver) else Solver.from_row(solver)
+    # Another user's solver lends the caller nothing: its datafiles and dataset must be usable too.
+    inputs = solvers.find_inputs(
+        tx, caller, defaults.spec, request.dataset_id or defaults.dataset_id, "solver.spec"
+    )
+    init = _find_init(tx, caller, request.init) if request.init else None
+    return _Resolved(defaults.spec, defaults.params | request.params, inputs, solver, init)
+
+
+def _find_init(tx: Transaction, caller: Caller, init: Init) -> Owned:
+    if init.job_id is None:
+        return access.usable(tx, caller, DatafileRow, init.datafile_id or "", "init.datafile_id")
+    job = access.usable(tx, caller, TrainingJobRow, init.job_id, "init.job_id")
+    if job.state.is_final and not job.has_model:
+        raise InvalidInput("init.job_id", f"the job {job.id} ended as {job.state} and left no model")
+    return job
+
+
+def _row(backend: Backend, caller: Caller, request: JobRequest, resolved: _Resolved) -> TrainingJobRow:
+    copied = {"name", "tags", "priority", "nodes", "timeout_seconds", "max_retries", "init", "allow_secrets"}
+    dataset, resources = resolved.inputs.dataset, request.resources
+    return TrainingJobRow(
+        id=new_id("job"),
+        **request.model_dump(include=copied),
+        **Resources(round(resources.cpus * 1000), resources.memory_mb or 0, resources.gpus)._asdict(),
+        **access.ownership(backend, caller, request.visibility),
+        owns_solver=request.solver is not None,
+        dataset_id=dataset.id if dataset else None,
+        params=resolved.params,
+        seconds_left=request.timeout_seconds,
+        needs=needs(caller, resolved.spec, request.nodes),
+    )
+
+
+class _Retry(RetryRequest):
+    job_id: str
+
+
+def retry(backend: Backend, once: Once, id: str, changes: RetryRequest) -> TrainingJob:
+    """A new job that goes on from an old one's last checkpoint."""
+
+    def check_again() -> None:
+        with backend.transaction() as tx:
+            owner, request = _again(tx, once.caller, id, changes)
+        check(backend, owner, request)
+
+    def insert_rows(tx: Transaction) -> TrainingJob:
+        access.usable(tx, once.caller, TrainingJobRow, id, "id")
+        row = enqueue(backend, tx, *_again(tx, once.caller, id, changes))
+        row.retry_of = id
+        webhooks.register(backend, tx, row, webhooks.request_of(backend, tx, id))
+        artifacts.add(tx, row.id, Folder.CHECKPOINT, artifacts.contents(tx, id, Folder.CHECKPOINT))
+        return training_jobs.documents(tx, [row])[0]
+
+    identity = _Retry(job_id=id, **changes.model_dump(exclude_unset=True))
+    job = once.create(backend, identity, TrainingJob, insert_rows, check_again)
+    scheduling.place_waiting_jobs(backend)
+    return job
+
+
+def _again(tx: Transaction, caller: Caller, id: str, changes: RetryRequest) -> tuple[Caller, JobRequest]:
+    """The new job is the owner's, with the owner's rights and secrets, also when an admin asks for it."""
+    row = access.changeable(tx, caller, TrainingJobRow, id)
+    if not row.state.is_final:
+        raise Conflict(
+            f"The job is {row.state}. Only one that has ended can be retried.", code="not_finished"
+        )
+    [old] = training_jobs.documents(tx, [row])
+    fields = old.model_dump(
+        include={*JobOptions.model_fields, "visibility", "solver" if old.solver else "solver_id"}
+    )
+    for name, change in changes.model_dump(exclude_unset=True).items():
+        fields[name] = fields[name] | change if isinstance(change, dict) else change
+    return Caller.of(tx.get_one(UserRow, row.user_id)), JobRequest.model_validate(fields)

@@ -1,0 +1,1 @@
+"""Internal. Calls out to users when their work ends. `webhooks` records them and `deliveries` sends them."""

@@ -1,0 +1,65 @@
+"""Odd moments, each of which must end in a clear answer."""
+
+import os
+import socket
+from contextlib import closing, suppress
+
+import pytest
+
+from trainshed.domain.errors import Unauthenticated, Unavailable
+from trainshed.domain.states import Outcome, Reason
+from trainshed.runtimes.cache import remove_tree
+from trainshed.schemas.tokens import TokenRequest
+from trainshed.services.accounts import tokens
+from trainshed.services.common.access import Caller
+from trainshed.services.common.idempotency import Once
+from trainshed.services.jobs import attempts
+from trainshed.store.broker import Broker, Changed
+
+
+def test_nothing_is_created_for_a_user_who_has_just_been_deleted(backend):
+    with pytest.raises(Unauthenticated):
+        tokens.create(backend, Once(Caller("usr_gone", admin=False), "key"), TokenRequest(name="late"))
+
+
+def test_a_warning_that_postgres_could_not_store_does_not_hold_a_job_up(rig, backend):
+    claim, warning = rig.running(), "layer a\0\udcff"
+    attempts.report(backend, claim, attempts.Status("training", warnings=(warning,)), None)
+    attempts.finish(
+        backend, claim, attempts.Ending(Outcome.FAILED, Reason("odd", warning), warnings=[warning])
+    )
+    job = rig.job(claim.rank.job_id)
+    assert job.warnings == [job.reason.message] == [r"layer a\x00\udcff"]
+
+
+def test_a_read_only_database_is_an_outage(rig, backend):
+    [(name,)] = rig.sql("SELECT current_database()")
+    rig.sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    backend.database.engine.dispose()
+    with pytest.raises(Unavailable):
+        rig.submit()
+
+
+def test_a_redis_that_hangs_is_left_alone_for_a_while():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        with closing(Broker(f"redis://127.0.0.1:{silent.getsockname()[1]}")) as broker:
+            broker.send([Changed("first")])
+            silent.setblocking(False)
+            with suppress(BlockingIOError):
+                while True:
+                    silent.accept()[0].close()
+            broker.send([Changed("second")])
+        with pytest.raises(BlockingIOError):
+            silent.accept()
+
+
+def test_a_tree_is_removed_however_deep_and_locked(tmp_path):
+    folder = os.open(tmp_path, os.O_RDONLY)
+    for _ in range(3000):
+        os.mkdir("d", dir_fd=folder)
+        folder, parent = os.open("d", os.O_RDONLY, dir_fd=folder), folder
+        os.close(parent)
+    os.close(folder)
+    (tmp_path / "d" / "d").chmod(0)
+    remove_tree(tmp_path / "d")
+    assert list(tmp_path.iterdir()) == []

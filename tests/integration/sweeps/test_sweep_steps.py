@@ -1,0 +1,337 @@
+"""Sweeps a step at a time, with the test playing the workers and the API's driver."""
+
+import math
+from datetime import UTC, datetime
+from functools import partial
+
+import pytest
+
+from tests.support.rig import ADMIN, race
+from tests.support.sweeps import MINIMIZE_LOSS, between, choice
+from tests.support.user import command
+from trainshed.domain.errors import Conflict, InvalidInput
+from trainshed.domain.states import JobKind, Outcome
+from trainshed.schemas.solvers import SolverRequest
+from trainshed.schemas.sweeps import SweepPatch, SweepRequest, TrialQuery, TrialsRequest
+from trainshed.services.common.idempotency import Once
+from trainshed.services.jobs import control as job_control
+from trainshed.services.sweeps import advancing, control, counts, creation, documents, points, state, steering
+from trainshed.services.telemetry import metrics
+from trainshed.services.training import solvers
+
+ONCE = Once(ADMIN, None)
+LINE = {"x": between(0, 1)}
+
+
+class Stepped:
+    def __init__(self, rig, algorithm, **fields):
+        self.rig, self.backend, self._claims, self._samples = rig, rig.backend, {}, 0
+        solver = solvers.create(rig.backend, ONCE, SolverRequest(**command("true")))
+        request = SweepRequest(
+            solver_id=solver.id, algorithm=algorithm, **{"objective": MINIMIZE_LOSS} | fields
+        )
+        self.id = creation.create(rig.backend, ONCE, request).id
+        self.advance()
+
+    def advance(self):
+        advancing.advance(self.backend, self.id)
+
+    def read(self):
+        return documents.get(self.backend, ADMIN, self.id)
+
+    def page(self, **query):
+        return documents.list_trials(self.backend, ADMIN, self.id, TrialQuery(**query))
+
+    def states(self):
+        return [str(trial.state) for trial in self.page().items]
+
+    def running(self):
+        return [trial for trial in self.page().items if trial.state == "running"]
+
+    def add(self, *added):
+        return points.add(self.backend, ONCE, self.id, TrialsRequest(points=added)).items
+
+    def apply(self, change):
+        return control.apply(self.backend, ADMIN, self.id, None, change)
+
+    def patch(self, **fields):
+        return self.apply(partial(control.edit, SweepPatch(**fields)))
+
+    def claim(self, trial):
+        if (rank := (trial.job_id, trial.attempt)) not in self._claims:
+            self._claims[rank] = self.rig.claim(trial.job_id, trial.worker_id)
+        return self._claims[rank]
+
+    def report(self, trial, loss, step=1):
+        self._samples += 1
+        sample = metrics.Sample(self._samples, "loss", step, loss, datetime.now(UTC))
+        metrics.record(self.backend, self.claim(trial), [sample], None)
+
+    def finish(self, trial, loss=None, outcome=Outcome.SUCCEEDED):
+        if loss is not None:
+            self.report(trial, loss)
+        self.rig.finish(self.claim(trial), outcome)
+
+    def run_out(self, loss=lambda params: params["x"]):
+        """A loss of None fails the trial."""
+        while running := self.running():
+            for trial in running:
+                value = loss(trial.params)
+                self.finish(trial, value, Outcome.FAILED if value is None else Outcome.SUCCEEDED)
+            self.advance()
+        self.advance()
+        return [trial.params["x"] for trial in self.page().items]
+
+    def age(self, seconds):
+        self.rig.sql(
+            "UPDATE sweeps SET created_at = created_at - :by * interval '1 s', "
+            "paused_at = paused_at - :by * interval '1 s'",
+            by=seconds,
+        )
+
+
+@pytest.fixture
+def start(rig):
+    rig.join(cpus=4)
+    return partial(Stepped, rig)
+
+
+def test_racing_drivers_keep_to_the_budget_and_the_parallelism(start):
+    sweep = start("random", space=LINE, max_trials=8, parallelism=3)
+    for expected in (3, 3, 2):
+        running = sweep.running()
+        assert (len(running), sweep.read().counts["queued"]) == (expected, 0)
+        for trial in running:
+            sweep.finish(trial, 1)
+        race(4, lambda _: sweep.advance())
+
+    assert sweep.read().state == "succeeded"
+    assert sorted(trial.number for trial in sweep.page(finished=True).items) == list(range(1, 9))
+
+
+def test_a_seed_gives_the_same_random_points_at_any_parallelism_and_going_on_gives_new_ones(start):
+    first = start("random", space=LINE, max_trials=4, seed=7, parallelism=1)
+    drawn = first.run_out()
+    assert start("random", space=LINE, max_trials=4, seed=7).run_out() == drawn
+    later = start("random", max_trials=4, seed=7, from_sweep_id=first.id).run_out()
+    assert len({*drawn, *later, *start("random", space=LINE, max_trials=4).run_out()}) == 12
+
+
+def test_tpe_goes_on_from_what_earlier_sweeps_learned(start):
+    grid = start("grid", space={"x": between(0, 100, "int", step=10)})
+    grid.run_out(lambda params: abs(params["x"] - 80))
+    between_them = start("random", max_trials=1, seed=0, from_sweep_id=grid.id)
+    between_them.run_out(lambda params: None)
+
+    later = start("tpe", space={"x": between(0, 100)}, max_trials=3, seed=0, from_sweep_id=between_them.id)
+
+    assert [abs(trial.params["x"] - 80) < 20 for trial in later.running()] == [True] * 3
+    with pytest.raises(InvalidInput, match="still running"):
+        start("tpe", max_trials=1, from_sweep_id=later.id)
+    with pytest.raises(InvalidInput, match="objective"):
+        start("tpe", max_trials=1, from_sweep_id=grid.id, objective={"metric": "loss", "goal": "maximize"})
+
+
+def test_a_grid_that_goes_on_skips_the_points_that_succeeded(start):
+    first = start("grid", space={"x": choice(1, 2, 3, 4)}, max_trials=3)
+    first.run_out(lambda params: None if params["x"] == 2 else 0)
+    assert start("grid", space={"x": between(0, 4, step=1)}, from_sweep_id=first.id).run_out() == [0, 2, 4]
+
+
+def test_a_retry_runs_the_failed_points_of_an_external_sweep_under_their_keys(start):
+    sweep = start("external", parallelism=1)
+    sweep.add(*({"key": f"k{x}", "params": {"x": x}} for x in range(4)))
+    with pytest.raises(Conflict, match="still running"):
+        creation.retry(sweep.backend, ONCE, sweep.id)
+    sweep.apply(control.close)
+    sweep.run_out(lambda params: None if params["x"] % 2 else 0)
+
+    sweep.id = creation.retry(sweep.backend, ONCE, sweep.id).id
+    sweep.advance()
+
+    assert sweep.run_out() == [1, 3]
+    assert ([trial.key for trial in sweep.page().items], sweep.read().state) == (["k1", "k3"], "succeeded")
+    with pytest.raises(Conflict, match="None of"):
+        creation.retry(sweep.backend, ONCE, sweep.id)
+
+
+def test_the_default_parallelism_follows_the_workers(start, rig):
+    job = {"resources": {"cpus": 1.5, "memory_mb": 100}}
+    sweep = start("random", space=LINE, max_trials=9, job=job)
+    assert sweep.states() == ["running"] * 2
+    rig.join(cpus=8, memory_mb=150)
+    sweep.advance()
+    assert (sweep.states(), sweep.read().effective_parallelism) == (["running"] * 3, 3)
+
+
+def test_a_timeout_cancels_running_trials_keeps_finished_ones_and_ignores_pauses(start):
+    sweep = start("random", space=LINE, timeout_seconds=1000, parallelism=1)
+    sweep.finish(sweep.running()[0], 5)
+    sweep.apply(control.pause)
+    sweep.age(2000)
+    assert sweep.apply(control.resume).reason is None
+    sweep.advance()
+
+    sweep.age(1000)
+    sweep.claim(sweep.running()[0])
+    sweep.advance()
+    assert (sweep.read().state, sweep.read().reason.code) == ("running", "timed_out")
+    sweep.finish(sweep.running()[0], outcome=Outcome.INTERRUPTED)
+    sweep.advance()
+
+    done = sweep.read()
+    assert (done.state, done.best.value, sweep.states()) == ("succeeded", 5, ["succeeded", "cancelled"])
+
+
+def test_a_sweep_in_which_nothing_ranks_fails_and_names_the_metric(start):
+    sweep = start("grid", space={"x": choice(1, 2)})
+    sweep.run_out(lambda params: math.nan)
+    done = sweep.read()
+    assert (done.state, done.best, done.counts["succeeded"]) == ("failed", None, 2)
+    assert "'loss'" in done.reason.message
+
+
+def test_a_sweep_whose_trials_are_refused_fails_with_the_cause(start, rig):
+    sweep = start("random", space=LINE, max_trials=3, parallelism=1)
+    sweep.finish(sweep.running()[0], 1)
+    rig.sql("UPDATE sweeps SET solver_id = 'sol_hidden'")
+    sweep.advance()
+    done = sweep.read()
+    assert (done.state, done.reason.code) == ("failed", "cannot_start_trial")
+    assert "sol_hidden" in done.reason.message
+
+
+def test_a_users_pause_frees_a_trials_place_and_their_resume_waits_for_one(start, rig):
+    sweep = start("external", parallelism=1)
+    first, second, third = sweep.add(*[{"params": {}}] * 3)
+    job_control.pause(rig.backend, ADMIN, first.job_id, None)
+    job_control.cancel(rig.backend, ADMIN, JobKind.TRAINING, second.job_id, None)
+    sweep.advance()
+    job_control.resume(rig.backend, ADMIN, first.job_id, None)
+    sweep.advance()
+
+    assert sweep.states() == ["queued", "cancelled", "running"]
+    assert rig.job(first.job_id).reason.code == "waiting_for_sweep"
+    sweep.patch(parallelism=2)
+    assert sweep.states() == ["running", "cancelled", "running"]
+
+    job_control.pause(rig.backend, ADMIN, third.job_id, None)
+    sweep.apply(control.pause)
+    sweep.apply(control.resume)
+    assert sweep.states() == ["running", "cancelled", "paused"]
+
+
+def test_a_resumed_trial_starts_as_soon_as_it_is_let_in(start, rig):
+    sweep = start("external")
+    [trial] = sweep.add({"params": {}})
+    job_control.pause(rig.backend, ADMIN, trial.job_id, None)
+    job_control.resume(rig.backend, ADMIN, trial.job_id, None)
+    sweep.advance()
+    assert sweep.states() == ["running"]
+
+
+def test_a_trial_that_ends_in_the_middle_of_a_step_is_heard_before_it_is_replaced(start, monkeypatch):
+    sweep = start("random", space=LINE, max_trials=9, max_failures=1, parallelism=1)
+    [trial], take = sweep.running(), counts.take_census
+
+    def take_just_after_the_end(*arguments):
+        monkeypatch.undo()
+        sweep.finish(trial, outcome=Outcome.FAILED)
+        return take(*arguments)
+
+    monkeypatch.setattr(counts, "take_census", take_just_after_the_end)
+    sweep.advance()
+    assert (sweep.states(), sweep.read().reason.code) == (["failed"], "max_failures")
+
+
+def test_a_sweep_resumed_before_its_trials_have_stopped_runs_them_again(start):
+    sweep = start("random", space=LINE, max_trials=1)
+    [trial] = sweep.running()
+    sweep.claim(trial)
+    sweep.apply(control.pause)
+    sweep.apply(control.resume)
+    sweep.finish(trial, outcome=Outcome.INTERRUPTED)
+    assert [each.attempt for each in sweep.running()] == [2]
+
+
+def test_cancelling_reaches_every_waiting_point_even_while_paused(start, monkeypatch):
+    monkeypatch.setattr(steering, "BATCH", 2)
+    sweep = start("external", parallelism=1)
+    sweep.add(*[{"params": {}}] * 5)
+    sweep.apply(control.pause)
+    sweep.apply(control.cancel)
+    for _ in range(3):
+        advancing.advance_due_sweeps(sweep.backend)
+
+    assert (sweep.read().state, sweep.states()) == ("cancelled", ["cancelled"] * 5)
+    assert sweep.apply(control.cancel) == sweep.read()
+    assert advancing.advance_due_sweeps(sweep.backend) is None
+
+
+def test_a_trial_whose_end_commits_late_is_not_skipped_by_the_cursor(start, rig):
+    sweep = start("external")
+    slow, quick = sweep.add({"params": {}}, {"params": {}})
+    with rig.backend.transaction() as tx:
+        job_control.request_cancel(rig.backend, tx, tx.get(job_control.JobRow, slow.job_id))
+        job_control.cancel(rig.backend, ADMIN, JobKind.TRAINING, quick.job_id, None)
+        sweep.advance()
+        first = sweep.page(finished=True)
+    sweep.advance()
+    second = sweep.page(finished=True, cursor=first.end_cursor)
+
+    assert [[trial.job_id for trial in page.items] for page in (first, second)] == [
+        [quick.job_id],
+        [slow.job_id],
+    ]
+    assert second.items[0].finished_at < first.items[0].finished_at
+    assert sweep.page(finished=True, limit=1).next_cursor == first.end_cursor
+    with pytest.raises(InvalidInput, match="cursor"):
+        sweep.page(cursor=first.end_cursor)
+
+
+def test_a_sweep_that_another_process_holds_stalls_no_other(start, rig):
+    held, free = (start("grid", space={"x": choice(1)}) for _ in range(2))
+    for sweep in (held, free):
+        sweep.finish(sweep.running()[0], 1)
+    with rig.backend.transaction() as tx:
+        state.lock(tx, held.id, wait=True)
+        advancing.advance_due_sweeps(rig.backend)
+        assert (held.read().state, free.read().state) == ("running", "succeeded")
+        assert held.read().counts == free.read().counts
+
+
+def test_points_are_added_all_or_none_and_a_key_is_added_once(start):
+    sweep = start("external", max_trials=3)
+    [known] = sweep.add({"key": "a", "params": {"x": 1, "y": 2}})
+    new = {"key": "b", "params": {}}
+    with pytest.raises(InvalidInput, match=r"points\.1\.key.*other params"):
+        sweep.add(new, {"key": "a", "params": {"x": 2}})
+    with pytest.raises(InvalidInput, match=r"points\.1\.key.*twice"):
+        sweep.add(new, new)
+    with pytest.raises(InvalidInput, match=r"points\.1\.params"):
+        sweep.add(new, {"params": {"x": "too long" * 10_000}})
+    with pytest.raises(Conflict, match="room for 2"):
+        sweep.add(new, {"params": {}}, {"params": {}})
+
+    added = race(3, lambda _: sweep.add(new, {"key": "a", "params": {"y": 2.0, "x": 1}}))
+
+    assert {(first.number, second.job_id) for first, second in added} == {(2, known.job_id)}
+    assert len(sweep.states()) == 2
+
+
+def test_successive_halving_lets_the_best_third_go_on_whichever_way_the_goal_points(start, rig):
+    sweep = start(
+        "grid",
+        space={"x": choice(1, 2, 3)},
+        objective={"metric": "loss", "goal": "maximize"},
+        early_stopping={"type": "successive_halving", "min_steps": 5},
+    )
+
+    def stopping_after(step):
+        for trial in sweep.running():
+            sweep.report(trial, trial.params["x"], step)
+        sweep.advance()
+        return [x for [x] in rig.sql("SELECT params -> 'x' FROM jobs WHERE requested_state = 'cancelled'")]
+
+    assert stopping_after(4) == []
+    assert sorted(stopping_after(5)) == [1, 2]

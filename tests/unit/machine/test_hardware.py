@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import psutil
+import pytest
+
+from trainshed.domain.errors import TrainshedError
+from trainshed.settings import Settings
+from trainshed_worker.machine import hardware
+from trainshed_worker.machine.hardware import Gpu, GpuPool, choose_gpus
+
+INSTALLED = [Gpu(name, [Path("/dev", name)]) for name in ("GPU-aa11", "GPU-ab22", "GPU-cc33")]
+
+
+def names(gpus):
+    return " ".join(gpu.name for gpu in gpus)
+
+
+@pytest.mark.parametrize(
+    ("setting", "visible", "expected"),
+    [
+        (None, None, "GPU-aa11 GPU-ab22 GPU-cc33"),
+        (None, "", ""),
+        (None, "2,0", "GPU-cc33 GPU-aa11"),
+        (None, "0,-1,1", "GPU-aa11"),
+        (None, "1,7,0", "GPU-ab22"),
+        (None, "GPU-c,GPU-a", "GPU-cc33"),
+        (None, "MIG-dd44", "MIG-dd44"),
+        ("1, GPU-cc33", "0", "GPU-ab22 GPU-cc33"),
+        ("none", None, ""),
+    ],
+)
+def test_the_setting_or_else_the_worker_s_own_variable_chooses_the_gpus(setting, visible, expected):
+    assert names(choose_gpus(INSTALLED, setting, visible)) == expected
+
+
+def test_without_a_driver_only_the_setting_can_give_a_worker_gpus():
+    assert (names(choose_gpus([], "0,3", None)), choose_gpus([], None, "0,3")) == ("0 3", [])
+
+
+@pytest.mark.parametrize("setting", ["3", "0,0", "0,GPU-aa", "GPU-a", "all", "0 1", "0,"])
+def test_a_setting_that_names_no_gpu_or_one_twice_is_refused(setting):
+    with pytest.raises(TrainshedError, match="TRAINSHED_WORKER_GPUS"):
+        choose_gpus(INSTALLED, setting, None)
+
+
+def test_a_gpu_is_lent_to_one_rank_at_a_time():
+    def give_up():
+        raise TimeoutError
+
+    pool = GpuPool(INSTALLED)
+    with pool.lend(2, give_up) as first:
+        with pool.lend(1, give_up) as second:
+            assert [*first, *second] == INSTALLED
+        with pytest.raises(TimeoutError), pool.lend(2, give_up):
+            pass
+    with pool.lend(3, give_up) as whole:
+        assert whole == INSTALLED
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files", "expected"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "5", "c/memory.max": "1"}, [5]),
+        ("0::/", {"memory.max": "7"}, [7]),
+        ("4:memory:/docker/id\n2:cpu,cpuacct:/x\n0::/", {"memory/memory.limit_in_bytes": "9"}, [9]),
+    ],
+)
+def test_the_limits_of_a_cgroup_and_of_those_above_it_are_found(tmp_path, memberships, files, expected):
+    for name, text in {"cgroup": memberships, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert list(hardware.cgroup_memory_limits(tmp_path / "cgroup", tmp_path)) == expected
+
+
+def test_a_worker_offers_no_more_memory_than_there_is_unless_told_to():
+    assert 0 < hardware.memory_mb(Settings()) <= psutil.virtual_memory().total // hardware.MIB
+    assert hardware.memory_mb(Settings(worker_memory_mb=2**25)) == 2**25

@@ -1,0 +1,1 @@
+"""Internal. The worker process: it joins, keeps its leases, and starts ranks. Start with `main`."""

@@ -1,0 +1,1 @@
+"""Internal. Runs one command, in a sandbox or without, and watches it to its end. Start with `protocol`."""

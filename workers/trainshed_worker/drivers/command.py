@@ -1,0 +1,30 @@
+"""One program to run, and all that it may use."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trainshed_worker.machine.hardware import Gpu
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str]
+    tmp: Path
+    writable: Sequence[Path]
+    readable: Sequence[Path] = ()
+    mounts: Mapping[Path, Path] = field(default_factory=dict)
+    """Paths to show read-only in another place, by that place. It takes a sandbox."""
+    gpus: Sequence[Gpu] = ()
+    memory_mb: int = 0
+    """For all its processes together. 0 is no limit."""
+    links: Mapping[Path, Path] = field(default_factory=dict)
+    """Symbolic links to make, where there is a sandbox and nothing shown is in their way."""
+    needs_network: bool = False
+    """Keep the network even where jobs have none: for installing requirements and importing URLs."""
+
+    def variables(self, tmp: Path) -> dict[str, str]:
+        visible = ",".join(gpu.name for gpu in self.gpus)
+        return {"TMPDIR": str(tmp), **self.env, "CUDA_VISIBLE_DEVICES": visible}

@@ -1,0 +1,145 @@
+"""Starts a job's programs, under bubblewrap wherever it works.
+
+Either way the process started is a warden: it exits with the program's status, or 128 plus its signal, and
+takes the whole tree with it when the program ends or the worker dies.
+"""
+
+import io
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from trainshed.domain.errors import TrainshedError
+from trainshed.runtimes import programs
+from trainshed.settings import Settings
+from trainshed_worker.drivers.command import Command
+from trainshed_worker.drivers.mounts import TMP, View
+from trainshed_worker.machine import mounted_paths
+
+log = logging.getLogger(__name__)
+
+_REAPER = Path(__file__).with_name("reaper.py")
+
+
+class Sandbox(Protocol):
+    isolation: str
+
+    def start(self, command: Command) -> AbstractContextManager[subprocess.Popen[bytes]]: ...
+
+
+class NoSandbox:
+    isolation = "none"
+
+    def start(self, command: Command) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", _REAPER, *command.argv],
+            cwd=command.cwd,
+            env=command.variables(command.tmp),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+
+class Bubblewrap:
+    isolation = "bubblewrap"
+
+    def __init__(self, program: Path, shown: Sequence[Path], hidden: Sequence[Path], network: bool) -> None:
+        self._program, self._network = program, network
+        self._view = View(shown, hidden)
+        # Not --new-session, which would take the sandbox's first process out of the lifeline's reach.
+        self._setsid = shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid"
+
+    @contextmanager
+    def start(self, command: Command) -> Iterator[subprocess.Popen[bytes]]:
+        with ExitStack() as stack:
+            mounts, descriptors = _by_descriptor(self._view.mounts(command), command, stack)
+            # The job's variables go in as options: as bubblewrap's own, LD_PRELOAD would act outside.
+            options = b"".join(os.fsencode(option) + b"\0" for option in self._options(command, mounts))
+            theirs, ours = os.pipe()
+            with suppress(BrokenPipeError), os.fdopen(ours, "wb") as pipe:
+                with os.fdopen(theirs, "rb"):
+                    warden = subprocess.Popen(
+                        [self._program, "--args", str(theirs), "--", self._setsid, "--", *command.argv],
+                        env={},
+                        pass_fds=[theirs, *descriptors],
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.PIPE,
+                        stderr=subprocess.PIPE,
+                        start_new_session=True,
+                    )
+                stack.enter_context(warden)
+                stack.enter_context(_lifeline(warden.pid))
+                pipe.write(options)  # until now it has been waiting
+            yield warden
+
+    def _options(self, command: Command, mounts: list[tuple[str, ...]]) -> list[str | Path]:
+        variables = (("--setenv", *pair) for pair in command.variables(TMP).items())
+        return [
+            *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+            *(() if self._network or command.needs_network else ("--unshare-net",)),
+            *("--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
+            *(part for option in (*mounts, *variables) for part in option),
+            *("--chdir", command.cwd),
+        ]
+
+
+def _by_descriptor(
+    mounts: list[tuple[str, ...]], command: Command, stack: ExitStack
+) -> tuple[list[tuple[str, ...]], list[int]]:
+    """Bubblewrap closes each descriptor.
+
+    It copies only from one. And others can write to data in place, so its path is not followed again.
+    """
+    in_place = {("--ro-bind", str(source)) for source in command.mounts.values()}
+    opened: dict[tuple[str, ...], tuple[str, int]] = {}
+    for mount in mounts:
+        if mount[:2] in in_place:
+            opened[mount] = "--ro-bind-fd", stack.enter_context(mounted_paths.held(Path(mount[1])))
+        elif mount[0] == "--file":
+            opened[mount] = "--file", stack.enter_context(io.FileIO(mount[1])).fileno()
+    given = {mount: (option, str(descriptor), mount[2]) for mount, (option, descriptor) in opened.items()}
+    return [given.get(mount, mount) for mount in mounts], [descriptor for _, descriptor in opened.values()]
+
+
+def _lifeline(group: int) -> subprocess.Popen[bytes]:
+    """Kills a process group when closed, or when the worker dies.
+
+    Bubblewrap's --die-with-parent misses a death during the milliseconds in which it sets up.
+    """
+    script = f"trap '' HUP INT QUIT TERM; read _; kill -s KILL -- -{group} 2>/dev/null"
+    return subprocess.Popen(["/bin/sh", "-c", script], env={}, stdin=subprocess.PIPE, start_new_session=True)
+
+
+def best_available(settings: Settings, hidden: Sequence[Path], scratch: Path) -> Sandbox:
+    """Try a sandbox for real: bubblewrap can be installed, yet barred from making namespaces."""
+    obstacle = "TRAINSHED_SANDBOX is off"
+    if settings.sandbox:
+        try:
+            program = programs.bubblewrap(settings)
+            sandbox = Bubblewrap(program, settings.sandbox_paths, hidden, settings.job_network)
+            with sandbox.start(Command(["/bin/sh", "-c", ":"], scratch, {}, scratch, [scratch])) as probe:
+                obstacle = probe.communicate()[1].decode(errors="replace").strip()
+            if probe.returncode == 0:
+                return sandbox
+        except (TrainshedError, OSError) as error:
+            obstacle = str(error)
+    if not settings.job_network:
+        raise TrainshedError(
+            f"TRAINSHED_JOB_NETWORK=false takes a sandbox, and this worker has none ({obstacle}). "
+            "Give it one, as docs/deployment.md describes, or unset the variable."
+        )
+    admitted = "every user" if settings.allow_unsandboxed else "admins only"
+    log.warning(
+        "No sandbox (%s). Jobs can read all that this worker can; it runs the own code of %s.",
+        obstacle,
+        admitted,
+    )
+    return NoSandbox()

@@ -1,0 +1,1 @@
+"""Internal. What a program runs in: its runtime, packages, caches and variables. Start with `provision`."""

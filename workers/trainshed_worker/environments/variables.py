@@ -1,0 +1,80 @@
+"""The variables that a job's programs see. `docs/job-contract.md` promises each of them."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+from pydantic import JsonValue
+
+from trainshed.domain.ids import RankId
+from trainshed.domain.resources import Resources
+from trainshed.settings import CERTIFICATE_VARIABLES, Settings, variables_for_jobs
+from trainshed.trainers.protocol import Gang, Site
+from trainshed_worker.environments import sagemaker
+from trainshed_worker.machine.workspace import Workspace
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+
+
+def basics(settings: Settings, workspace: Workspace, programs: Path | None = None) -> dict[str, str]:
+    """Built up from nothing, so that no secret of the worker's gets in."""
+    return {
+        "PATH": f"{programs}:{SYSTEM_PATH}" if programs else SYSTEM_PATH,
+        "HOME": str(workspace.home),
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        **variables_for_jobs(settings),
+    }
+
+
+def certificate_paths(variables: Mapping[str, str]) -> list[Path]:
+    """What the sandbox must show for these variables to work."""
+    named = (Path(variables[name]) for name in CERTIFICATE_VARIABLES if name in variables)
+    return [path for path in named if path.is_absolute() and path.exists()]
+
+
+def for_job(
+    rank: RankId, site: Site, resources: Resources, params: Mapping[str, JsonValue], splits: Sequence[str]
+) -> dict[str, str]:
+    paths, threads = site.paths, math.ceil(resources.millicpus / 1000)
+    interface = _interface(site.gang) if site.gang.nodes > 1 else "lo"
+    variables = {
+        "TRAINSHED_DATA_DIR": paths.data,
+        "TRAINSHED_MODEL_DIR": paths.model,
+        "TRAINSHED_OUTPUT_DIR": paths.output,
+        "TRAINSHED_CHECKPOINT_DIR": paths.checkpoint,
+        "TRAINSHED_INIT_DIR": paths.init,
+        "TRAINSHED_PARAMS": json.dumps(params),
+        "TRAINSHED_JOB_ID": rank.job_id,
+        "TRAINSHED_ATTEMPT": rank.attempt,
+        "TRAINSHED_RANK": rank.rank,
+        "TRAINSHED_NODES": site.gang.nodes,
+        **dict.fromkeys(_THREAD_COUNTS, threads),
+        **sagemaker.variables(rank.job_id, site, threads, params, splits, interface),
+        **_torch(site.gang, interface),
+    }
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _torch(gang: Gang, interface: str | None) -> dict[str, object]:
+    return {
+        "MASTER_ADDR": gang.leader,
+        "MASTER_PORT": gang.port,
+        "RANK": gang.rank,
+        "WORLD_SIZE": gang.nodes,
+        "LOCAL_RANK": 0,
+        "PET_MASTER_ADDR": gang.leader,
+        "PET_MASTER_PORT": gang.port,
+        "PET_NODE_RANK": gang.rank,
+        "PET_NNODES": gang.nodes,
+        # Gloo would use the address of the host's name, which is often a loopback one.
+        **({"GLOO_SOCKET_IFNAME": interface} if interface and gang.nodes > 1 else {}),
+    }
+
+
+def _interface(gang: Gang) -> str | None:
+    owners = psutil.net_if_addrs().items()
+    return next((name for name, own in owners if any(each.address == gang.address for each in own)), None)

@@ -1,0 +1,92 @@
+"""Checks a path that a job is to read where it lies."""
+
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trainshed import data_roots
+from trainshed.domain.errors import JobFailure
+from trainshed.domain.locations import Location
+from trainshed.settings import Settings
+from trainshed_worker.archives.messages import quoted
+
+
+def locate(settings: Settings, location: Location) -> Path:
+    """The real path of a file, or of a folder with something in it."""
+    with _reporting_absence(location):
+        real = data_roots.follow(settings, location)
+        if real.is_file():
+            return real
+        with os.scandir(real) as entries:
+            if next(entries, None) is None:  # as a mount point is while nothing is mounted on it
+                raise _unreachable(str(location), "it is empty")
+        return real
+
+
+@contextmanager
+def held(real: Path) -> Iterator[int]:
+    """A descriptor to bind in place of what `locate` gave, which may since have been swapped for a link."""
+    with _reporting_absence(str(real)):
+        descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        if Path(f"/proc/self/fd/{descriptor}").readlink() != real:
+            raise _unsafe(str(real), "was replaced while the job was starting. Retry the job.")
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def count_files(real: Path, check: Callable[[], None]) -> int:
+    """Also refuses whatever would lead a reader out of `real`."""
+    if real.is_file():
+        return 1
+    count, folders = 0, [str(real)]
+    while folders:
+        folder = folders.pop()
+        with _reporting_absence(folder), os.scandir(folder) as entries:
+            for entry in entries:
+                check()
+                if entry.is_symlink():
+                    _require_inside(Path(entry.path), real)
+                elif entry.is_dir():
+                    folders.append(entry.path)
+                elif not entry.is_file():
+                    raise _unsafe(entry.path, "is a socket, a pipe or a device. Move it elsewhere.")
+                count += entry.is_file()
+    return count
+
+
+def _require_inside(link: Path, real: Path) -> None:
+    # A way out and back in works here, but not in a sandbox, which shows only `real`, and under another name.
+    as_written = real / os.path.normpath(link.parent.relative_to(real) / link.readlink())
+    stays = as_written.is_relative_to(real) and ".." not in as_written.parts
+    if not (stays and link.exists() and link.resolve().is_relative_to(real)):
+        raise _unsafe(
+            str(link),
+            "is a link that is broken or leads out of the split. "
+            "Put the file itself there, or name a folder that holds both.",
+        )
+
+
+def _unsafe(path: str, cause: str) -> JobFailure:
+    return JobFailure("unsafe_path", f"{quoted(path)} {cause}")
+
+
+def _unreachable(place: str, cause: str) -> JobFailure:
+    return JobFailure(
+        "data_unreachable",
+        f"{quoted(place)} cannot be used on {socket.gethostname()}: {cause}. "
+        "Check the path, which every worker must have mounted and be allowed to read.",
+    )
+
+
+@contextmanager
+def _reporting_absence(place: Location | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _unreachable(str(place), error.strerror or str(error)) from error
+    except RuntimeError as error:  # from `resolve`, before Python 3.13
+        raise _unreachable(str(place), "its links form a loop") from error

@@ -1,0 +1,1 @@
+"""Internal. What each dataset format accepts: files, images and lines."""

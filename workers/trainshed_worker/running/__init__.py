@@ -1,0 +1,1 @@
+"""Internal. One rank from its claim to its end. Start with `runner`."""

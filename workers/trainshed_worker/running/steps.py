@@ -1,0 +1,98 @@
+"""Runs a plan's programs in turn, and judges how each ended."""
+
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+from trainshed.domain.errors import JobFailure
+from trainshed.trainers.protocol import Plan
+from trainshed_worker.context import RankContext
+from trainshed_worker.drivers.command import Command
+from trainshed_worker.drivers.supervision import Exit, StopPolicy, supervise
+from trainshed_worker.machine import disks
+from trainshed_worker.reporting.masking import Mask, MaskedStream
+from trainshed_worker.running.checkpoints import Checkpoints
+
+_SIGNALLED_ABOVE = 128
+_PATIENCE_SECONDS = 2
+_KILLED = 128 + signal.SIGKILL
+
+
+class Steps:
+    def __init__(self, context: RankContext, mask: Mask, checkpoints: Checkpoints) -> None:
+        self._context, self._checkpoints = context, checkpoints
+        self._streams = {
+            stream: MaskedStream(mask, tee.write) for stream, tee in context.reporter.tees.items()
+        }
+        self.exit_code: int | None = None
+        self.left_a_whole_checkpoint = False
+
+    def run(self, plan: Plan, commands: Sequence[Command]) -> None:
+        """Raises unless every step succeeds."""
+        control, reporter = self._context.control, self._context.reporter
+        reporter.metrics.reader = plan.reader
+        for step, command in zip(plan.steps, commands, strict=True):
+            control.check()
+            reporter.begin_step(step.phase)
+            self.left_a_whole_checkpoint = False
+            ended = self._supervise(plan, command)
+            self.exit_code, excerpt = ended.code, reporter.excerpt()
+            if failure := _resource_failure(command, ended, excerpt):
+                raise failure
+            self.left_a_whole_checkpoint = self._is_whole(ended)
+            if plan.reader.failure is not None:
+                raise plan.reader.failure
+            if ended.stopped:
+                control.check()
+            if failure := _status_failure(command, ended, excerpt):
+                raise failure
+
+    def _supervise(self, plan: Plan, command: Command) -> Exit:
+        context = self._context
+
+        def stop_wanted() -> bool:
+            context.control.require_ours()
+            return context.control.stop_reason is not None or plan.reader.failure is not None
+
+        def is_writing() -> bool:
+            return not plan.renames_checkpoints and self._checkpoints.is_being_written()
+
+        # A gang's ranks are signalled together, or rank 0 would lose its peers before it could save.
+        patience = _PATIENCE_SECONDS if context.assignment.nodes == 1 else 0
+        grace = context.backend.settings.stop_grace_seconds
+        policy = StopPolicy(stop_wanted, plan.stop_signal, grace, is_writing, patience)
+        ended = supervise(
+            context.sandbox, command, {name: each.write for name, each in self._streams.items()}, policy
+        )
+        for name, stream in self._streams.items():
+            stream.flush()
+            context.reporter.tees[name].end_line()
+        return ended
+
+    def _is_whole(self, ended: Exit) -> bool:
+        """A signal cuts a write short. But often ours ends only a wrapper shell, and the trainer saves."""
+        if ended.killed or disks.is_full(self._context.workspace.job):
+            return False
+        return ended.code <= _SIGNALLED_ABOVE or ended.signalled_at_rest
+
+
+def _resource_failure(command: Command, ended: Exit, excerpt: str) -> JobFailure | None:
+    """Ask this first: a program that runs out of memory or disk gives all kinds of other causes."""
+    if ended.excess_use_mb:
+        return JobFailure(
+            "out_of_memory",
+            f"{command.argv[0]} was killed for using {ended.excess_use_mb} MB of memory, over its limit of "
+            f"{command.memory_mb} MB. Raise `resources.memory_mb`, or use less.\n{excerpt}",
+        )
+    failed = ended.code != 0 and not ended.stopped
+    folders = filter(Path.exists, command.writable)
+    signs = [failed, disks.is_blamed(excerpt), any(map(disks.is_full, folders))]
+    # Any two, since a shell script carries on after a write has failed, and leaves half a model.
+    return disks.failure(excerpt) if sum(signs) >= 2 else None
+
+
+def _status_failure(command: Command, ended: Exit, excerpt: str) -> JobFailure | None:
+    if not ended.code:
+        return None
+    hint = " The kernel does that when the machine runs out of memory." if ended.code == _KILLED else ""
+    return JobFailure("program_failed", f"{command.argv[0]} {ended.describe()}.{hint}\n{excerpt}")
