@@ -9,6 +9,7 @@ from random import Random
 from typing import Annotated, Literal, Self, TypeGuard
 
 from pydantic import Field, JsonValue, model_validator
+from typing_extensions import TypeAliasType
 
 from trainshed.domain.fields import Name, Storable, Strict
 
@@ -98,13 +99,13 @@ def _as_typed(number: float) -> Fraction:
     return Fraction(repr(number))
 
 
-class Uniform(_Range):
+class Uniform(_Range, title="UniformDimension"):
     """A real number from `low` to `high`, both included."""
 
     type: Literal["uniform"]
 
 
-class LogUniform(_Range):
+class LogUniform(_Range, title="LogUniformDimension"):
     """A real number whose logarithm is uniform. `low` and `high` are the values themselves."""
 
     type: Literal["loguniform"]
@@ -121,7 +122,7 @@ class LogUniform(_Range):
         return self.nearest(math.exp(random.uniform(math.log(self.low), math.log(self.high))))
 
 
-class Int(_Range):
+class Int(_Range, title="IntDimension"):
     """A whole number from `low` to `high`, both included."""
 
     type: Literal["int"]
@@ -133,7 +134,7 @@ class Int(_Range):
         return self.low + index * self.step
 
 
-class Choice(_Conditional):
+class Choice(_Conditional, title="ChoiceDimension"):
     """One of `values`, which may be any JSON."""
 
     type: Literal["choice"]
@@ -171,4 +172,10 @@ class Choice(_Conditional):
         return self.values
 
 
-Dimension = Annotated[Uniform | LogUniform | Int | Choice, Field(discriminator="type")]
+Dimension = TypeAliasType(
+    "Dimension",
+    Annotated[
+        Uniform | LogUniform | Int | Choice,
+        Field(discriminator="type", description="The values that one param may take."),
+    ],
+)

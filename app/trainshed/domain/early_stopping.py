@@ -8,6 +8,7 @@ from enum import StrEnum
 from pydantic import Field
 
 from trainshed.domain.fields import Strict
+from trainshed.domain.titles import titled
 
 Curve = list[float | None]
 """A trial's loss at each rung that it has passed, lower being better. None stands for NaN."""
@@ -16,6 +17,7 @@ MIN_PEERS = 3
 REDUCTION = 3
 
 
+@titled("EarlyStoppingType")
 class Rule(StrEnum):
     MEDIAN = "median"
     SUCCESSIVE_HALVING = "successive_halving"

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
+from trainshed.domain.titles import titled
+
 MAX_LOST_ATTEMPTS = 5
 MAX_BACKOFF_SECONDS = 600
 
@@ -61,6 +63,7 @@ class WorkerState(StrEnum):
     LOST = "lost"
 
 
+@titled("RankOutcome")
 class Outcome(StrEnum):
     """How a rank, and with it an attempt, ended."""
 

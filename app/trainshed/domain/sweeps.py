@@ -8,6 +8,7 @@ from pydantic import Field
 
 from trainshed.domain.fields import Name, Strict
 from trainshed.domain.states import JobState, Reason
+from trainshed.domain.titles import titled
 
 MAX_TRIALS = 100_000
 MAX_PARALLELISM = 1000
@@ -19,6 +20,7 @@ SWEEP_MOVES: Mapping[JobState, frozenset[JobState]] = {
 """A sweep takes no slot, so it is never queued."""
 
 
+@titled("SweepAlgorithm")
 class Algorithm(StrEnum):
     """With `external`, the caller adds the points."""
 

@@ -31,7 +31,7 @@ class JobResources(Strict):
     gpus: int = Field(default=0, ge=0, le=1024)
 
 
-class Init(Strict):
+class Init(Strict, title="JobInit"):
     """A model to start from: another job's, or uploaded weights."""
 
     job_id: Id | None = None
@@ -94,7 +94,7 @@ class JobPatch(Strict):
     pinned: Annotated[bool | None, NotNull] = None
 
 
-class RetryRequest(Strict):
+class RetryRequest(Strict, title="JobRetryRequest"):
     """What to change in the new job. Fields that are left out are the old job's."""
 
     params: Params = {}

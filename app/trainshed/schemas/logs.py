@@ -2,7 +2,10 @@ from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from trainshed.domain.titles import titled
 
+
+@titled("LogStream")
 class Stream(StrEnum):
     STDOUT = "stdout"
     STDERR = "stderr"

@@ -28,7 +28,7 @@ class PredictionQuery(ResourceQuery):
     """List only those made with this job's model."""
 
 
-class ResultCounts(Document):
+class ResultCounts(Document, title="PredictionCounts"):
     results: int = 0
     errors: int = 0
     """Those of the results that have an `error`."""

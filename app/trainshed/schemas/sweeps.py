@@ -94,7 +94,7 @@ class Sweep(Resource):
     finished_at: datetime | None
 
 
-class NewPoint(Strict):
+class NewPoint(Strict, title="TrialPoint"):
     key: Name | None = None
     """Your own name for it. Sending a key again, with the same params, returns the trial that has it."""
     params: Params

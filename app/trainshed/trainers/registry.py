@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
+from typing_extensions import TypeAliasType
 
 from trainshed.trainers.caffe import CaffeSpec, CaffeTrainer
 from trainshed.trainers.command import CommandSpec, CommandTrainer
@@ -11,7 +12,13 @@ from trainshed.trainers.lda import LdaSpec, LdaTrainer
 from trainshed.trainers.protocol import Trainer
 from trainshed.trainers.vw import VwSpec, VwTrainer
 
-Spec = Annotated[CommandSpec | CaffeSpec | VwSpec | LdaSpec, Field(discriminator="trainer")]
+Spec = TypeAliasType(
+    "Spec",
+    Annotated[
+        CommandSpec | CaffeSpec | VwSpec | LdaSpec,
+        Field(discriminator="trainer", description="What to run. `trainer` says which kind it is."),
+    ],
+)
 SPEC: TypeAdapter[Spec] = TypeAdapter(Spec)
 
 TRAINERS: Mapping[str, Trainer[Any]] = {

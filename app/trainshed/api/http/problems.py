@@ -38,6 +38,15 @@ def problem(
     )
 
 
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`: the errors that its path and parameters do not imply.
+
+    These are 403 if it is only for admins, 404 if its body names other resources, and 409 if the state of
+    things can stand in its way. The OpenAPI document adds the others, and describes them all.
+    """
+    return {status: {} for status in statuses}
+
+
 def field_errors(errors: Sequence[Mapping[str, Any]]) -> list[FieldError]:
     """Pydantic's errors, with each field spelled as the user wrote it."""
     found = []

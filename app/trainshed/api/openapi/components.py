@@ -1,30 +1,12 @@
 """The schemas as a generator should meet them: well named, each once, and with room to grow."""
 
 import re
+from collections import Counter
 
 from trainshed.api.openapi.tree import SCHEMAS, Node, name_in, nodes, ref, replace, schemas_received
 
-_PUBLIC_NAMES = {
-    "Uniform": "UniformDimension",
-    "LogUniform": "LogUniformDimension",
-    "Int": "IntDimension",
-    "Choice": "ChoiceDimension",
-    "Rule": "EarlyStoppingType",
-    "Algorithm": "SweepAlgorithm",
-    "Stream": "LogStream",
-    "Init": "JobInit",
-    "Outcome": "RankOutcome",
-    "NewPoint": "TrialPoint",
-    "RetryRequest": "JobRetryRequest",
-    "ResultCounts": "PredictionCounts",
-}
-"""For classes whose own names make sense only inside their modules."""
-
-# Types that schemas spell out, each with one schema and field that has it.
-_UNIONS = {
-    "Spec": ("Solver", "spec", "What to run. `trainer` says which kind it is."),
-    "Dimension": ("Sweep", "space", "The values that one param may take."),
-}
+# Maps that several schemas spell out, each with one schema and field that has it. Pydantic's named aliases
+# cannot do this: where a request limits a map that a response shares, Pydantic makes two schemas of it.
 _MAPS = {
     "SpaceRequest": ("SweepRequest", "space", "The params to search, by name."),
     "Space": ("Sweep", "space", "The params that are searched, by name."),
@@ -56,23 +38,25 @@ def finish(document: Node) -> None:
     schemas = document["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     _tidy([document["paths"], schemas])
-    _share(schemas, _UNIONS, "oneOf")
     _leave_room(document)
-    _share(schemas, _MAPS, "additionalProperties")
+    _share_maps(schemas)
     document["components"]["schemas"] = dict(sorted(schemas.items()))
 
 
-def _public_name(name: str) -> str:
-    return _PUBLIC_NAMES.get(name) or re.sub(r"Page_(\w+)_", r"\1Page", name)
-
-
 def _rename(document: Node) -> None:
+    """A schema is named by its title, which is its class's name unless the class gives another."""
     components = document["components"]
-    components["schemas"] = {_public_name(name): each for name, each in components["schemas"].items()}
+    public = {
+        name: re.sub(r"Page\[(\w+)]", r"\1Page", schema.get("title", name))
+        for name, schema in components["schemas"].items()
+    }
+    if clashing := [name for name, count in Counter(public.values()).items() if count > 1]:
+        raise ValueError(f"Several schemas are called {', '.join(clashing)}. Give each its own title.")
+    components["schemas"] = {public[name]: schema for name, schema in components["schemas"].items()}
     for node in nodes(document):
         for key, value in node.items():
             if isinstance(value, str) and value.startswith(SCHEMAS):
-                node[key] = SCHEMAS + _public_name(value.removeprefix(SCHEMAS))
+                node[key] = SCHEMAS + public[value.removeprefix(SCHEMAS)]
 
 
 def _tidy(tree: object) -> None:
@@ -92,10 +76,11 @@ def _shape(schema: Node) -> Node:
     return {key: value for key, value in schema.items() if key not in _NOT_SHAPE}
 
 
-def _share(schemas: Node, types: dict[str, tuple[str, str, str]], keyword: str) -> None:
+def _share_maps(schemas: Node) -> None:
     """Name a field's type, lest a generator make a class of it for every schema that has that field."""
-    for name, (owner, field, description) in types.items():
-        [*_, shape] = (_shape(node) for node in nodes(schemas[owner]["properties"][field]) if keyword in node)
+    for name, (owner, field, description) in _MAPS.items():
+        spelled = schemas[owner]["properties"][field]
+        [*_, shape] = (_shape(node) for node in nodes(spelled) if "additionalProperties" in node)
         for node in nodes([schema.get("properties", {}).get(field) for schema in schemas.values()]):
             if _shape(node) == shape:
                 replace(node, ref(name) | {key: node[key] for key in _NOT_SHAPE if key in node})
@@ -107,6 +92,7 @@ def _leave_room(document: Node) -> None:
     schemas = document["components"]["schemas"]
     others = {name: {"type": "string"} for name in _EXTENSIBLE_ENUMS}
     for name, tag in _EXTENSIBLE_UNIONS.items():
+        schemas[name]["description"] = schemas[name].pop("description")  # after the members, as in an enum
         others[name] = ref(f"Unknown{name}")
         schemas[f"Unknown{name}"] = {
             "type": "object",

@@ -55,32 +55,6 @@ _ERROR_HEADERS = {
 }
 _SUCCESSES = {"200": "It went well.", "201": "It was created.", "204": "It is gone."}
 
-_FOR_ADMINS = {"create_user", "list_users", "list_workers", "get_worker", "get_service_metrics"}
-_NAMING_OTHERS = {
-    "create_dataset",
-    "create_solver",
-    "create_job",
-    "create_sweep",
-    "create_prediction",
-    "create_token",
-}
-_READS_THAT_CONFLICT = {
-    "download_datafile",
-    "download_model",
-    "get_manifest",
-    "list_prediction_results",
-    "export_trials",
-}
-_CHANGES_THAT_NEVER_CONFLICT = {
-    "create_token",
-    "delete_secret",
-    "edit_datafile",
-    "edit_dataset",
-    "edit_solver",
-    "edit_job",
-    "edit_prediction",
-}
-
 
 def finish(document: Node) -> None:
     problem = {"schema": include(document, Problem)}
@@ -147,19 +121,21 @@ def _sent_with(document: Node, operation: Node, status: str) -> list[str]:
     return [name for name, is_sent in applies.items() if is_sent]
 
 
-def _errors(method: str, path: str, operation: Node) -> list[str]:
-    name, takes, changes = operation["operationId"], _parameters(operation), method != "get"
-    applies = {
+def _errors(method: str, path: str, operation: Node) -> set[str]:
+    """Those that the route declares with `refusals`, and those that its path and parameters imply."""
+    takes = _parameters(operation)
+    implied = {
         "401": bool(operation["security"]),
-        "403": name in _FOR_ADMINS or (changes and "id" in takes),
-        "404": name in _NAMING_OTHERS or ("{" in path and method != "put"),
-        "409": name in _READS_THAT_CONFLICT or (changes and name not in _CHANGES_THAT_NEVER_CONFLICT),
+        "403": method != "get" and "id" in takes,
+        "404": "{" in path and method != "put",
         "412": "If-Match" in takes,
         "413": "requestBody" in operation,
         "416": "Range" in takes,
         "422": path.startswith("/v1/"),
         "429": bool(operation["security"]),
-        "503": name != "check_alive",
+        "503": operation["operationId"] != "check_alive",
         "default": True,
     }
-    return [status for status, is_possible in applies.items() if is_possible]
+    # FastAPI declares a 422 of its own for any route that has a parameter.
+    declared = {status for status in operation["responses"] if status >= "400" and status != "422"}
+    return declared | {status for status, is_possible in implied.items() if is_possible}

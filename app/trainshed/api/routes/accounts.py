@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Path, Query, Request, Response
 
 from trainshed.api.http.dependencies import CreateOnce, PathText, TheBackend, TheCaller, created
+from trainshed.api.http.problems import refusals
 from trainshed.api.http.routing import resource_router
 from trainshed.schemas.common import Page, PageQuery, ResourceQuery
 from trainshed.schemas.secrets import Secret, SecretRequest
@@ -20,7 +21,7 @@ secrets_router = resource_router("secrets")
 SecretName = Annotated[VariableName, Path(max_length=255, description="The variable that a job finds it in.")]
 
 
-@users_router.post("", status_code=201)
+@users_router.post("", status_code=201, responses=refusals(403, 409))
 def create_user(
     backend: TheBackend, once: CreateOnce, body: UserRequest, request: Request, response: Response
 ) -> NewUser:
@@ -28,7 +29,7 @@ def create_user(
     return created(request, response, users.create(backend, once, body))
 
 
-@users_router.get("")
+@users_router.get("", responses=refusals(403))
 def list_users(backend: TheBackend, caller: TheCaller, query: Annotated[PageQuery, Query()]) -> Page[User]:
     """For admins."""
     return users.list_(backend, caller, query)
@@ -52,19 +53,19 @@ def get_user_storage(backend: TheBackend, caller: TheCaller, id: PathText) -> St
     return users.get_storage(backend, caller, caller.user_id if id == "me" else id)
 
 
-@users_router.patch("/{id}")
+@users_router.patch("/{id}", responses=refusals(409))
 def edit_user(backend: TheBackend, caller: TheCaller, id: PathText, body: UserPatch) -> User:
     """For admins. New limits apply to jobs that have yet to start."""
     return users.edit(backend, caller, id, body)
 
 
-@users_router.delete("/{id}", status_code=204)
+@users_router.delete("/{id}", status_code=204, responses=refusals(409))
 def delete_user(backend: TheBackend, caller: TheCaller, id: PathText) -> None:
     """For admins. 409 while the user owns anything but tokens and secrets, which go with them."""
     users.delete(backend, caller, id)
 
 
-@tokens_router.post("", status_code=201)
+@tokens_router.post("", status_code=201, responses=refusals(404))
 def create_token(
     backend: TheBackend, once: CreateOnce, body: TokenRequest, request: Request, response: Response
 ) -> NewToken:
@@ -86,13 +87,15 @@ def get_token(backend: TheBackend, caller: TheCaller, id: PathText) -> Token:
     return tokens.get(backend, caller, id)
 
 
-@tokens_router.delete("/{id}", status_code=204)
+@tokens_router.delete("/{id}", status_code=204, responses=refusals(409))
 def delete_token(backend: TheBackend, caller: TheCaller, id: PathText) -> None:
     """It stops working at once. 409 for the token that the operator configured."""
     tokens.delete(backend, caller, id)
 
 
-@secrets_router.put("/{name}", responses={201: {"model": Secret, "description": "It is new."}})
+@secrets_router.put(
+    "/{name}", responses={201: {"model": Secret, "description": "It is new."}} | refusals(409)
+)
 def set_secret(
     backend: TheBackend,
     caller: TheCaller,

@@ -13,6 +13,7 @@ from trainshed.api.http.dependencies import (
     created,
     tagged,
 )
+from trainshed.api.http.problems import refusals
 from trainshed.api.http.routing import resource_router
 from trainshed.api.streaming import downloads, log_responses, uploads
 from trainshed.domain.states import JobKind
@@ -30,7 +31,7 @@ _RAW_BODY = {
 }
 
 
-@router.post("", status_code=201, openapi_extra={"requestBody": _RAW_BODY})
+@router.post("", status_code=201, openapi_extra={"requestBody": _RAW_BODY}, responses=refusals(409))
 async def upload_datafile(
     backend: TheBackend,
     once: CreateOnce,
@@ -42,7 +43,7 @@ async def upload_datafile(
     return created(request, response, await uploads.receive(backend, once, query, request))
 
 
-@router.post("/imports", status_code=201)
+@router.post("/imports", status_code=201, responses=refusals(409))
 def import_datafile(
     backend: TheBackend, once: CreateOnce, body: ImportRequest, response: Response
 ) -> Datafile:
@@ -75,7 +76,7 @@ async def get_datafile(
     return tagged(response, datafile)
 
 
-@router.get("/{id}/content", **downloads.documented_as(downloads.BYTES))
+@router.get("/{id}/content", **downloads.documented_as(downloads.BYTES, responses=refusals(409)))
 def download_datafile(
     backend: TheBackend, caller: TheCaller, id: PathText, wanted: downloads.Range = None
 ) -> Response:
@@ -96,13 +97,13 @@ def edit_datafile(
     return tagged(response, datafiles.edit(backend, caller, id, body, versions))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", status_code=204, responses=refusals(409))
 def delete_datafile(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
     """409 while a worker fetches it, or another resource names it."""
     datafiles.delete(backend, caller, id, versions)
 
 
-@router.post("/{id}/cancel")
+@router.post("/{id}/cancel", responses=refusals(409))
 def cancel_import(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Datafile:

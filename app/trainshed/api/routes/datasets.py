@@ -13,6 +13,7 @@ from trainshed.api.http.dependencies import (
     created,
     tagged,
 )
+from trainshed.api.http.problems import refusals
 from trainshed.api.http.routing import resource_router
 from trainshed.api.streaming import downloads, log_responses
 from trainshed.domain.states import JobKind
@@ -25,7 +26,7 @@ from trainshed.services.jobs import control
 router = resource_router("datasets")
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, responses=refusals(404, 409))
 def create_dataset(
     backend: TheBackend, once: CreateOnce, body: DatasetRequest, request: Request, response: Response
 ) -> Dataset:
@@ -74,13 +75,13 @@ def edit_dataset(
     return tagged(response, datasets.edit(backend, caller, id, body, versions))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", status_code=204, responses=refusals(409))
 def delete_dataset(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
     """409 while a worker prepares it, or a solver, job or sweep names it."""
     datasets.delete(backend, caller, id, versions)
 
 
-@router.post("/{id}/cancel")
+@router.post("/{id}/cancel", responses=refusals(409))
 def cancel_dataset(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Dataset:

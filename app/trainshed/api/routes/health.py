@@ -3,6 +3,7 @@ from fastapi.responses import PlainTextResponse
 
 from trainshed.api.http import prometheus
 from trainshed.api.http.dependencies import TheBackend, TheCaller
+from trainshed.api.http.problems import refusals
 from trainshed.schemas.common import Health
 from trainshed.services.operations import load
 
@@ -22,7 +23,7 @@ async def check_ready(request: Request) -> Health:
     return Health()
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", response_class=PlainTextResponse, responses=refusals(403))
 def get_service_metrics(backend: TheBackend, caller: TheCaller) -> PlainTextResponse:
     """For admins: the queue, unmet demand, workers, storage and requests, in Prometheus's text format."""
     return PlainTextResponse(

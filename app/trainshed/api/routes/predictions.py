@@ -13,6 +13,7 @@ from trainshed.api.http.dependencies import (
     created,
     tagged,
 )
+from trainshed.api.http.problems import refusals
 from trainshed.api.http.routing import resource_router
 from trainshed.api.streaming import downloads, log_responses
 from trainshed.domain.states import JobKind
@@ -25,7 +26,7 @@ from trainshed.services.models import predictions
 router = resource_router("predictions")
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, responses=refusals(404, 409))
 def create_prediction(
     backend: TheBackend, once: CreateOnce, body: PredictionRequest, request: Request, response: Response
 ) -> Prediction:
@@ -70,13 +71,13 @@ def edit_prediction(
     return tagged(response, predictions.edit(backend, caller, id, body, versions))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", status_code=204, responses=refusals(409))
 def delete_prediction(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
     """Its results and logs go with it. 409 while it runs."""
     predictions.delete(backend, caller, id, versions)
 
 
-@router.post("/{id}/cancel")
+@router.post("/{id}/cancel", responses=refusals(409))
 def cancel_prediction(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Prediction:
@@ -85,7 +86,7 @@ def cancel_prediction(
     return tagged(response, predictions.get(backend, caller, id))
 
 
-@router.get("/{id}/results")
+@router.get("/{id}/results", responses=refusals(409))
 def list_prediction_results(
     backend: TheBackend, caller: TheCaller, id: PathText, query: Annotated[PageQuery, Query()]
 ) -> Page[PredictionResult]:

@@ -11,6 +11,7 @@ from trainshed.api.http.dependencies import (
     created,
     tagged,
 )
+from trainshed.api.http.problems import refusals
 from trainshed.api.http.routing import resource_router
 from trainshed.schemas.common import Page, ResourceQuery
 from trainshed.schemas.patches import SolverPatch
@@ -20,7 +21,7 @@ from trainshed.services.training import solvers
 router = resource_router("solvers")
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, responses=refusals(404, 409))
 def create_solver(
     backend: TheBackend, once: CreateOnce, body: SolverRequest, request: Request, response: Response
 ) -> Solver:
@@ -55,7 +56,7 @@ def edit_solver(
     return tagged(response, solvers.edit(backend, caller, id, body, versions))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", status_code=204, responses=refusals(409))
 def delete_solver(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
     """409 while a job or sweep names it."""
     solvers.delete(backend, caller, id, versions)

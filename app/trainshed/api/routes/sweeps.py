@@ -14,6 +14,7 @@ from trainshed.api.http.dependencies import (
     created,
     tagged,
 )
+from trainshed.api.http.problems import refusals
 from trainshed.api.http.routing import resource_router
 from trainshed.api.streaming import downloads
 from trainshed.schemas.common import Page
@@ -34,7 +35,7 @@ router = resource_router("sweeps")
 CSV = "text/csv"
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, responses=refusals(404, 409))
 def create_sweep(
     backend: TheBackend, once: CreateOnce, body: SweepRequest, request: Request, response: Response
 ) -> Sweep:
@@ -63,7 +64,7 @@ async def get_sweep(
     return tagged(response, sweep)
 
 
-@router.patch("/{id}")
+@router.patch("/{id}", responses=refusals(409))
 def edit_sweep(
     backend: TheBackend,
     caller: TheCaller,
@@ -76,13 +77,13 @@ def edit_sweep(
     return tagged(response, control.apply(backend, caller, id, versions, partial(control.edit, body)))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", status_code=204, responses=refusals(409))
 def delete_sweep(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
     """409 until it is final. Its trials go too, but one that is pinned or in use stays as a plain job."""
     control.delete(backend, caller, id, versions)
 
 
-@router.post("/{id}/cancel")
+@router.post("/{id}/cancel", responses=refusals(409))
 def cancel_sweep(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Sweep:
@@ -90,7 +91,7 @@ def cancel_sweep(
     return tagged(response, control.apply(backend, caller, id, versions, control.cancel))
 
 
-@router.post("/{id}/pause")
+@router.post("/{id}/pause", responses=refusals(409))
 def pause_sweep(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Sweep:
@@ -98,7 +99,7 @@ def pause_sweep(
     return tagged(response, control.apply(backend, caller, id, versions, control.pause))
 
 
-@router.post("/{id}/resume")
+@router.post("/{id}/resume", responses=refusals(409))
 def resume_sweep(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Sweep:
@@ -106,7 +107,7 @@ def resume_sweep(
     return tagged(response, control.apply(backend, caller, id, versions, control.resume))
 
 
-@router.post("/{id}/close")
+@router.post("/{id}/close", responses=refusals(409))
 def close_sweep(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> Sweep:
@@ -114,7 +115,7 @@ def close_sweep(
     return tagged(response, control.apply(backend, caller, id, versions, control.close))
 
 
-@router.post("/{id}/retry", status_code=201)
+@router.post("/{id}/retry", status_code=201, responses=refusals(409))
 def retry_sweep(backend: TheBackend, once: CreateOnce, id: PathText, response: Response) -> Sweep:
     """Make a new sweep that runs this finished one's failed trials again."""
     sweep = creation.retry(backend, once, id)
@@ -122,7 +123,7 @@ def retry_sweep(backend: TheBackend, once: CreateOnce, id: PathText, response: R
     return tagged(response, sweep)
 
 
-@router.post("/{id}/trials", status_code=201)
+@router.post("/{id}/trials", status_code=201, responses=refusals(409))
 def add_trials(
     backend: TheBackend,
     once: CreateOnce,
@@ -158,7 +159,8 @@ async def list_trials(
 @router.get(
     "/{id}/trials.csv",
     response_class=Response,
-    responses={200: {"description": "The trials.", "content": {CSV: {"schema": {"type": "string"}}}}},
+    responses={200: {"description": "The trials.", "content": {CSV: {"schema": {"type": "string"}}}}}
+    | refusals(409),
 )
 def export_trials(backend: TheBackend, caller: TheCaller, id: PathText) -> Response:
     """A row for each trial. Text that a spreadsheet would take for a formula gets a leading apostrophe."""

@@ -17,6 +17,7 @@ from trainshed.api.http.dependencies import (
     created,
     tagged,
 )
+from trainshed.api.http.problems import refusals
 from trainshed.api.http.routing import resource_router
 from trainshed.api.streaming import downloads, log_responses
 from trainshed.api.streaming.event_responses import EVENT_STREAM, respond
@@ -54,7 +55,8 @@ LastEventId = Annotated[
     "",
     status_code=201,
     response_model=TrainingJob,
-    responses={200: {"model": DryRun, "description": "With `dry_run`: the request is valid."}},
+    responses={200: {"model": DryRun, "description": "With `dry_run`: the request is valid."}}
+    | refusals(404, 409),
 )
 def create_job(
     backend: TheBackend,
@@ -107,7 +109,7 @@ def edit_job(
     return tagged(response, training_jobs.edit(backend, caller, id, body, versions))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", status_code=204, responses=refusals(409))
 def delete_job(backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch) -> None:
     """Its logs, metrics, artifacts and inline solver go with it.
 
@@ -116,7 +118,7 @@ def delete_job(backend: TheBackend, caller: TheCaller, id: PathText, versions: I
     training_jobs.delete(backend, caller, id, versions)
 
 
-@router.post("/{id}/cancel")
+@router.post("/{id}/cancel", responses=refusals(409))
 def cancel_job(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> TrainingJob:
@@ -125,7 +127,7 @@ def cancel_job(
     return tagged(response, training_jobs.get(backend, caller, id))
 
 
-@router.post("/{id}/pause")
+@router.post("/{id}/pause", responses=refusals(409))
 def pause_job(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> TrainingJob:
@@ -134,7 +136,7 @@ def pause_job(
     return tagged(response, training_jobs.get(backend, caller, id))
 
 
-@router.post("/{id}/resume")
+@router.post("/{id}/resume", responses=refusals(409))
 def resume_job(
     backend: TheBackend, caller: TheCaller, id: PathText, versions: IfMatch, response: Response
 ) -> TrainingJob:
@@ -143,7 +145,7 @@ def resume_job(
     return tagged(response, training_jobs.get(backend, caller, id))
 
 
-@router.post("/{id}/retry", status_code=201)
+@router.post("/{id}/retry", status_code=201, responses=refusals(409))
 def retry_job(
     backend: TheBackend, once: CreateOnce, id: PathText, response: Response, body: RetryRequest | None = None
 ) -> TrainingJob:
@@ -191,7 +193,9 @@ def download_artifact(
     return downloads.file(backend, artifacts.content(backend, caller, id, path), wanted)
 
 
-@router.get("/{id}/model", **downloads.documented_as(downloads.BYTES, "application/gzip"))
+@router.get(
+    "/{id}/model", **downloads.documented_as(downloads.BYTES, "application/gzip", responses=refusals(409))
+)
 def download_model(
     backend: TheBackend, caller: TheCaller, id: PathText, wanted: downloads.Range = None
 ) -> Response:
@@ -227,7 +231,7 @@ def follow_events(
     return respond(feed, wakeups, caller, partial(tokens.authenticate, backend, token))
 
 
-@router.get("/{id}/manifest")
+@router.get("/{id}/manifest", responses=refusals(409))
 def get_manifest(backend: TheBackend, caller: TheCaller, id: PathText) -> Manifest:
     """Where the job's model came from. 409 until the job has ended, and 404 if it left no model."""
     return manifests.get(backend, caller, id)

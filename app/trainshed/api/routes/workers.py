@@ -3,6 +3,7 @@ from typing import Annotated
 from fastapi import Query
 
 from trainshed.api.http.dependencies import PathText, TheBackend, TheCaller
+from trainshed.api.http.problems import refusals
 from trainshed.api.http.routing import resource_router
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.workers import Worker
@@ -11,7 +12,7 @@ from trainshed.services.fleet import workers
 router = resource_router("workers")
 
 
-@router.get("")
+@router.get("", responses=refusals(403))
 def list_workers(
     backend: TheBackend, caller: TheCaller, query: Annotated[PageQuery, Query()]
 ) -> Page[Worker]:
@@ -19,13 +20,13 @@ def list_workers(
     return workers.list_(backend, caller, query)
 
 
-@router.get("/{id}")
+@router.get("/{id}", responses=refusals(403))
 def get_worker(backend: TheBackend, caller: TheCaller, id: PathText) -> Worker:
     """For admins: what it offers, and how much of that is free."""
     return workers.get(backend, caller, id)
 
 
-@router.post("/{id}/drain")
+@router.post("/{id}/drain", responses=refusals(409))
 def drain_worker(backend: TheBackend, caller: TheCaller, id: PathText) -> Worker:
     """For admins. It checkpoints its jobs, hands them back, and takes no more until it is restarted."""
     return workers.request_drain(backend, caller, id)

@@ -31,17 +31,17 @@ _ONE_RANGE = re.compile(r"bytes=(?:(\d{1,19})-(\d{0,19})|-(\d{1,19}))", re.ASCII
 _GZIP_FRAMING = 31
 
 
-def documented_as(*media_types: str) -> dict[str, Any]:
+def documented_as(*media_types: str, responses: Mapping[int | str, Any] | None = None) -> dict[str, Any]:
     """Arguments for a route that answers with bytes. Generators decode text, whatever its format says."""
     content = {
         each: {"schema": {"type": "string"} | ({} if each.startswith("text/") else {"format": "binary"})}
         for each in media_types
     }
-    responses = {
+    successes = {
         200: {"description": "The content.", "content": content},
         206: {"description": "The range that was asked for.", "content": content},
     }
-    return {"response_class": Response, "responses": responses}
+    return {"response_class": Response, "responses": {**successes, **(responses or {})}}
 
 
 class Download(StreamingResponse):
