@@ -5,26 +5,26 @@ This process plays the worker. One point is a spike, which thinning must keep.
 
 import random
 import time
-from datetime import UTC, datetime
 
 from benchmarks.client import Client
 from benchmarks.service import JOBS, up
 from benchmarks.table import Row, median_ms
-from trainshed.services.telemetry import metrics
+from tests.support import stored
+from trainshed.control_plane.messages import Sample
 
 BATCH, READS, SPIKE = 2000, 20, 1000.0
 
 
 def report(backend, claim, steps, spike):
     """Return the seconds that storing took."""
-    noise, seconds, now = random.Random(steps.start), 0.0, datetime.now(UTC)
+    noise, seconds = random.Random(steps.start), 0.0
     for start in range(0, len(steps), BATCH):
         samples = [
-            metrics.Sample(step + 1, "loss", step, SPIKE if step == spike else noise.random(), now)
+            Sample(step + 1, "loss", step, SPIKE if step == spike else noise.random())
             for step in steps[start : start + BATCH]
         ]
         began = time.perf_counter()
-        metrics.record(backend, claim, samples, None)
+        stored.record(backend, claim, samples, None)
         seconds += time.perf_counter() - began
     return seconds
 

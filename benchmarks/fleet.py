@@ -12,11 +12,10 @@ from benchmarks.service import up
 from benchmarks.table import Row, median_ms
 from tests.support.rig import ADMIN
 from tests.support.user import command
+from trainshed.control_plane.messages import Claim
 from trainshed.domain.ids import RankId
 from trainshed.schemas.jobs import JobRequest
-from trainshed.services.fleet import workers
-from trainshed.services.jobs import leases, scheduling
-from trainshed.services.jobs.leases import Claim
+from trainshed.services.jobs import scheduling
 from trainshed.services.training import submission
 
 JOBS_A_WORKER, WAITING, SAMPLES = 4, 100, 30
@@ -58,12 +57,10 @@ class Fleet:
         reserved = "SELECT worker_id, job_id, attempt, rank FROM ranks WHERE state = 'reserved'"
         for worker, *rank in self._rig.sql(reserved):
             self.claims[worker].append(Claim(RankId(*rank)))
-            leases.take(self._backend, self.claims[worker][-1], worker)
+            self._rig.plane(worker).claim(self.claims[worker][-1])
 
     def heartbeat(self, worker):
-        renewal = leases.renew(self._backend, worker, [claim.token for claim in self.claims[worker]])
-        workers.report_alive(self._backend, worker)
-        assert len(renewal.standing) == JOBS_A_WORKER
+        assert not self._rig.orders(worker, *self.claims[worker])
 
     def turnover_seconds(self, worker):
         self.hear_from_all()

@@ -1,8 +1,9 @@
 """Which locations a dataset may name. The API asks when it is created, and a worker before each use."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
+from typing import Self
 from urllib.parse import parse_qs, urlsplit
 
 from trainshed.domain.errors import JobFailure
@@ -11,41 +12,50 @@ from trainshed.settings import Settings
 from trainshed.store.blobs import DirectoryStore, open_store
 
 
-def admit(settings: Settings, url: str) -> Location:
-    """Goes by the URL's text alone, since the API's machine need not have the path."""
-    location = parse_location(url)
-    _require_within(settings, location, _roots(settings), url)
-    return location
+@dataclass(frozen=True)
+class DataRoots:
+    roots: Sequence[str]
+    forbidden: Sequence[Location]
+    """The service's own storage."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.data_roots, [*_stores(settings)]).on_machine(settings)
+
+    def on_machine(self, settings: Settings) -> Self:
+        """With the folders of the machine that has these settings forbidden too."""
+        own = (settings.home, settings.cache_dir, Path("/proc"))  # which has the worker's variables
+        return replace(self, forbidden=[*self.forbidden, *(Location(None, path) for path in own)])
+
+    def admit(self, url: str) -> Location:
+        """Goes by the URL's text alone, since the API's machine need not have the path."""
+        location = parse_location(url)
+        self._require_within(location, list(map(parse_location, self.roots)), url)
+        return location
+
+    def follow(self, location: Location) -> Path:
+        """Where a path really is on this machine, which must also be under a root."""
+        real, roots = Path(location.path).resolve(), map(parse_location, self.roots)
+        paths = [Location(None, Path(root.path).resolve()) for root in roots if not root.bucket]
+        self._require_within(Location(None, real), paths, f"What {location} links to")
+        return real
+
+    def _require_within(self, location: Location, roots: list[Location], subject: str) -> None:
+        if not any(root.contains(location) for root in roots):
+            raise JobFailure(
+                "outside_data_roots",
+                f"{subject} is not under TRAINSHED_DATA_ROOTS ({', '.join(self.roots) or 'not set'}). "
+                "Ask the operator to add it, or upload the data.",
+            )
+        if any(own.contains(location) or location.contains(own) for own in self.forbidden):
+            raise JobFailure(
+                "outside_data_roots",
+                f"{subject} holds the service's own storage, or lies in it. Name a folder beside that.",
+            )
 
 
-def follow(settings: Settings, location: Location) -> Path:
-    """Where a path really is on this machine, which must also be under a root."""
-    real = Path(location.path).resolve()
-    roots = [replace(root, path=Path(root.path).resolve()) for root in _roots(settings) if not root.bucket]
-    _require_within(settings, Location(None, real), roots, f"What {location} links to")
-    return real
-
-
-def _roots(settings: Settings) -> list[Location]:
-    return [parse_location(root) for root in settings.data_roots]
-
-
-def _require_within(settings: Settings, location: Location, roots: list[Location], subject: str) -> None:
-    if not any(root.contains(location) for root in roots):
-        raise JobFailure(
-            "outside_data_roots",
-            f"{subject} is not under TRAINSHED_DATA_ROOTS ({', '.join(settings.data_roots) or 'not set'}). "
-            "Ask the operator to add it, or upload the data.",
-        )
-    if any(own.contains(location) or location.contains(own) for own in _own_storage(settings)):
-        raise JobFailure(
-            "outside_data_roots",
-            f"{subject} holds the service's own storage, or lies in it. Name a folder beside that.",
-        )
-
-
-def _own_storage(settings: Settings) -> Iterator[Location]:
-    paths = [settings.home, settings.cache_dir, Path("/proc")]  # which has the worker's variables
+def _stores(settings: Settings) -> Iterator[Location]:
+    paths = []
     blob_url = settings.required("blob_url")
     if (blobs := urlsplit(blob_url)).scheme == "s3":
         yield Location(blobs.netloc, PurePath("/", blobs.path.strip("/")))

@@ -7,6 +7,7 @@ from threading import Barrier
 from sqlalchemy import text
 
 from tests.support.user import command
+from trainshed.control_plane.messages import Claim, Ending, Holding, Profile, Pulse
 from trainshed.domain.ids import RankId, new_id
 from trainshed.domain.resources import Ability, Resources
 from trainshed.domain.states import Outcome, Reason
@@ -17,10 +18,8 @@ from trainshed.services.accounts import tokens, users
 from trainshed.services.common.access import Caller
 from trainshed.services.common.backend import Backend
 from trainshed.services.common.idempotency import Once
-from trainshed.services.fleet import workers
+from trainshed.services.fleet.in_process import InProcessPlane
 from trainshed.services.jobs import attempts, leases
-from trainshed.services.jobs.attempts import Ending
-from trainshed.services.jobs.leases import Claim
 from trainshed.services.training import submission, training_jobs
 
 ADMIN = Caller(tokens.ADMIN_USER_ID, admin=True)
@@ -46,6 +45,11 @@ def submit_in_step(settings, barrier, count, fields):
             Rig(backend).submit(**fields)
 
 
+def profile(cpus=1, memory_mb=1024, gpus=0, seat=None):
+    capacity = Resources(cpus * 1000, memory_mb, gpus, 1)
+    return Profile("here", 1, "127.0.0.1", "none", capacity, frozenset(Ability), seat or new_id("seat"))
+
+
 class Rig:
     def __init__(self, backend):
         self.backend = backend
@@ -55,20 +59,21 @@ class Rig:
             result = tx.connection().execute(text(statement), values)
             return result.all() if result.returns_rows else None
 
-    def join(self, cpus=1, memory_mb=1024, gpus=0):
-        profile = workers.Profile(
-            new_id("wrk"),
-            "here",
-            1,
-            "127.0.0.1",
-            "none",
-            Resources(cpus * 1000, memory_mb, gpus, 1),
-            frozenset(Ability),
-        )
-        workers.join(self.backend, profile)
+    def plane(self, worker_id=None):
+        return InProcessPlane(self.backend, worker_id)
+
+    def join(self, **offer):
+        id = new_id("wrk")
+        self.plane(id).join(profile(**offer))
         # It sends no heartbeats, and must be given work however long its test takes.
-        self.sql("UPDATE workers SET seen_at = now() + interval '1 hour' WHERE id = :id", id=profile.id)
-        return profile.id
+        self.sql("UPDATE workers SET seen_at = now() + interval '1 hour' WHERE id = :id", id=id)
+        return id
+
+    def lose(self, worker_id):
+        self.plane().report_dead(worker_id)
+
+    def orders(self, worker_id, *claims):
+        return self.plane(worker_id).beat(Pulse([Holding(claim) for claim in claims]))
 
     def submit(self, caller=ADMIN, **fields):
         return submission.submit(
@@ -77,7 +82,8 @@ class Rig:
 
     def claim(self, job_id, worker_id, rank=0):
         claim = Claim(RankId(job_id, self.job(job_id).attempt, rank))
-        leases.take(self.backend, claim, worker_id)
+        with self.backend.transaction() as tx:
+            leases.take(self.backend, tx, claim, worker_id)
         return claim
 
     def new_user(self, **fields):

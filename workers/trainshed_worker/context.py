@@ -5,11 +5,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainshed.control_plane.work import Assignment
-from trainshed.services.common.backend import Backend
-from trainshed.services.fleet.workers import Profile
-from trainshed_worker.drivers.sandbox import Sandbox
-from trainshed_worker.link.gangs import Seat
+from trainshed.control_plane.messages import Profile
+from trainshed.control_plane.protocol import ControlPlane
+from trainshed.control_plane.work import Assignment, Limits
+from trainshed.data_roots import DataRoots
+from trainshed.settings import Settings
+from trainshed_worker.drivers.protocol import Driver
+from trainshed_worker.link.gangs import Rendezvous
 from trainshed_worker.link.rank_state import Control
 from trainshed_worker.machine.hardware import Gpu, GpuPool
 from trainshed_worker.machine.workspace import Workspace
@@ -18,24 +20,35 @@ from trainshed_worker.reporting.reporter import Reporter
 
 
 @dataclass(frozen=True)
+class Host:
+    plane: ControlPlane
+    settings: Settings
+    profile: Profile
+    driver: Driver
+    console: Console | None
+    directory: Path
+    gpus: GpuPool
+    shares_disk_with_blobs: bool
+
+
+@dataclass(frozen=True)
 class RankContext:
-    backend: Backend
-    sandbox: Sandbox
+    settings: Settings
+    """This machine's. What the service decides is in `limits`."""
+    driver: Driver
     control: Control
     assignment: Assignment
     workspace: Workspace
     reporter: Reporter
-    seat: Seat
+    rendezvous: Rendezvous
     gpus: Sequence[Gpu]
     cleanup: ExitStack
     """Closed when the rank ends."""
 
+    @property
+    def limits(self) -> Limits:
+        return self.assignment.limits
 
-@dataclass(frozen=True)
-class Host:
-    backend: Backend
-    profile: Profile
-    sandbox: Sandbox
-    console: Console | None
-    directory: Path
-    gpus: GpuPool
+    @property
+    def data_roots(self) -> DataRoots:
+        return self.limits.data_roots.on_machine(self.settings)

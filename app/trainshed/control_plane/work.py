@@ -1,12 +1,17 @@
 """What a worker is told of a rank that it has claimed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Self
+
+from pydantic import IPvAnyNetwork
 
 from trainshed.control_plane.recipes import Ingredients
+from trainshed.data_roots import DataRoots
 from trainshed.domain.blobs import Blob, NamedBlob
 from trainshed.domain.datasets import DatasetFormat, ImageOptions
 from trainshed.domain.resources import Resources
+from trainshed.settings import Settings
 
 Model = NamedBlob | Mapping[str, Blob]
 """An upload, which may be an archive, or the files of a job's model."""
@@ -66,11 +71,34 @@ Work = Training | Preparation | Predicting | Import
 
 
 @dataclass(frozen=True)
+class Limits:
+    """The service's settings that govern a rank. A joined worker has none of its own."""
+
+    stop_grace_seconds: float
+    retry_backoff_seconds: float
+    import_timeout_seconds: float
+    max_log_bytes: int
+    max_upload_bytes: int
+    max_unpacked_bytes: int
+    max_archive_entries: int
+    max_image_pixels: int
+    allowed_networks: tuple[IPvAnyNetwork, ...]
+    data_roots: DataRoots
+
+    @classmethod
+    def of(cls, settings: Settings, data_roots: DataRoots) -> Self:
+        values = {each.name: getattr(settings, each.name) for each in fields(cls)}
+        values["data_roots"] = data_roots
+        return cls(**values)
+
+
+@dataclass(frozen=True)
 class Assignment:
-    realm: str
+    cache_owner: str
     """Whose caches it may use: its user's, kept apart for each other user whose code they run."""
     nodes: int
     resources: Resources
+    limits: Limits
     work: Work
     checkpoint: Mapping[str, Blob]
     secrets: Mapping[str, str] = field(repr=False)

@@ -72,6 +72,22 @@ class NotReady(Conflict):
     code = "not_ready"
 
 
+class Superseded(Exception):
+    """Postgres says that this rank is no longer the worker's, so it must publish nothing."""
+
+
+class BlobGone(Conflict):
+    """The sweeper removed a blob before anything referred to it."""
+
+    code = "blob_gone"
+
+
+class Dismissed(Refusal):
+    """The service will not have this worker, so trying again is no use."""
+
+    status, code = 403, "dismissed"
+
+
 class StaleVersion(Refusal):
     status, code = 412, "stale_version"
 
@@ -84,6 +100,10 @@ class Unavailable(Refusal):
     """Postgres, Redis or the blob store cannot be reached. The same call may work later."""
 
     status, code = 503, "unavailable"
+
+
+class Deadlock(Unavailable):
+    """Postgres undid this transaction to let another go on. Running it again at once will do."""
 
 
 class DownloadFailed(Refusal):

@@ -1,5 +1,6 @@
 """Connections to Postgres, and transactions on them."""
 
+import logging
 import os
 import select as select_io
 import socket
@@ -11,8 +12,13 @@ import psycopg
 from sqlalchemy import Engine, create_engine, event, exc, func, select
 from sqlalchemy.orm import Session
 
-from trainshed.domain.errors import TrainshedError, Unavailable
+from trainshed.domain.errors import Deadlock, TooLarge, TrainshedError, Unavailable
 from trainshed.store.broker import Message
+
+log = logging.getLogger(__name__)
+
+_LIMIT_EXCEEDED = "54"
+"""The class of SQLSTATE for a row, an index entry or a statement that is too large."""
 
 
 class Lock(IntEnum):
@@ -72,6 +78,12 @@ class Database:
             with Transaction(self.engine) as transaction, transaction.begin():
                 yield transaction
         except (exc.DBAPIError, exc.TimeoutError) as error:
+            cause = getattr(error, "orig", None)
+            if isinstance(cause, psycopg.errors.DeadlockDetected):
+                log.error("Transactions took locks out of order, which is a fault in Trainshed: %s", cause)
+                raise Deadlock("The request collided with another. Try again.") from error
+            if (getattr(cause, "sqlstate", None) or "").startswith(_LIMIT_EXCEEDED):
+                raise TooLarge("That is more than Postgres can store or work on at once.") from error
             if _is_outage(error):
                 raise Unavailable("Postgres cannot be used just now. Try again shortly.") from error
             raise

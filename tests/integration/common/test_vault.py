@@ -17,7 +17,7 @@ from trainshed.services.common import vault
 from trainshed.services.common.idempotency import KeyReused, Once
 from trainshed.services.data import imports
 from trainshed.services.fleet import assignments
-from trainshed.services.jobs import control
+from trainshed.services.jobs import control, leases
 from trainshed.services.training import submission
 from trainshed.services.webhooks import webhooks
 
@@ -44,7 +44,12 @@ def submit(rig, **fields):
 
 
 def assignment(rig, id, worker):
-    return assignments.load(rig.backend, rig.claim(id, worker))
+    return assigned(rig, rig.claim(id, worker))
+
+
+def assigned(rig, claim):
+    with rig.backend.transaction() as tx:
+        return assignments.load(rig.backend, tx, leases.hold(tx, claim)[0])
 
 
 def test_without_a_key_only_what_holds_a_credential_is_refused(rig, backend):
@@ -124,7 +129,7 @@ def test_each_attempt_reads_the_secret_afresh(rig, backend):
     for value in ("second", "third"):
         claim = rig.claim(id, worker)
         put(backend, value)
-        assert assignments.load(backend, claim).secrets == {"TOKEN": value}
+        assert assigned(rig, claim).secrets == {"TOKEN": value}
         rig.finish(claim, Outcome.INTERRUPTED)
     secrets.delete(backend, ADMIN, "TOKEN")
     with pytest.raises(JobFailure, match="you have no secret TOKEN"):

@@ -23,7 +23,7 @@ def test_a_path_that_has_become_a_link_since_it_was_checked_is_not_bound(tmp_pat
     script = f"cat {place}/file {real}/file; readlink /proc/$$/fd/* | grep nfs"
     command = Command(["/bin/sh", "-c", script], job, {}, job, [job], [real], {place: real})
     with sandbox.start(command) as warden:
-        assert warden.communicate() == (b"datadata", b"")
+        assert warden.process.communicate() == (b"datadata", b"")
 
     shutil.rmtree(tmp_path / swapped)
     (tmp_path / swapped).symlink_to(tmp_path / "private" / swapped)

@@ -130,16 +130,20 @@ ctypes.CDLL(None).pthread_exit(0)
 def test_nothing_outlives_a_worker_that_is_killed_as_the_program_starts(sandbox, tmp_path):
     worker = """
 import os, pathlib, pickle, signal, sys, time
-from trainshed_worker.command import Command
+from trainshed_worker.drivers.command import Command
 sandbox, here = pickle.load(sys.stdin.buffer), pathlib.Path.cwd()
-for milliseconds in range(20):
+command = Command(["/bin/sh", "-c", "setsid sleep 90 & touch ran; sleep 90"], here, {}, here, [here])
+for milliseconds in range(21):
     if os.fork() == 0:
-        with sandbox.start(Command(["/bin/sh", "-c", "setsid sleep 90 & sleep 90"], here, {}, here, [here])):
+        with sandbox.start(command):
             time.sleep(milliseconds / 1000)
+            while milliseconds == 20 and not (here / "ran").exists():
+                time.sleep(0.01)
             os.kill(os.getpid(), signal.SIGKILL)
-    os.wait()
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGKILL
 """
     subprocess.run([sys.executable, "-c", worker], input=pickle.dumps(sandbox), cwd=tmp_path, check=True)
+    assert (tmp_path / "ran").exists()
     until(lambda: not working_in(tmp_path))
 
 
@@ -216,8 +220,8 @@ def test_a_private_folder_stays_hidden_under_a_shown_one_by_any_name(sandbox, tm
     command = sandboxes.Command(
         ["/bin/sh", "-c", script], job, {}, job, [job], mounts={Path("/mounted"): disk}
     )
-    with sandbox.start(command) as process:
-        assert process.communicate()[0] == b"public" * 3
+    with sandbox.start(command) as warden:
+        assert warden.process.communicate()[0] == b"public" * 3
 
 
 def test_a_root_worker_s_job_may_change_no_setting_of_the_kernel(sandbox, run):

@@ -29,8 +29,8 @@ class Machine:
     @contextmanager
     def rank(self):
         with ExitStack() as cleanup:
-            backend, control = SimpleNamespace(settings=self.settings), SimpleNamespace(check=lambda: None)
-            yield SimpleNamespace(backend=backend, control=control, cleanup=cleanup)
+            control = SimpleNamespace(check=lambda: None)
+            yield SimpleNamespace(settings=self.settings, control=control, cleanup=cleanup)
 
     def run(self, *names):
         """One job after another, each of which uses a directory."""

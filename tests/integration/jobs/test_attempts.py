@@ -2,17 +2,17 @@
 
 import random
 from contextlib import suppress
-from datetime import timedelta
 from itertools import pairwise
 
 import pytest
 
+from tests.support import stored
 from tests.support.rig import ADMIN
-from trainshed.domain.errors import Conflict
-from trainshed.domain.states import MOVES, JobKind, Outcome, WorkerState
-from trainshed.services.fleet import gangs, workers
-from trainshed.services.jobs import attempts, control, leases, scheduling
-from trainshed.services.jobs.leases import Superseded
+from trainshed.control_plane.messages import Report
+from trainshed.domain.errors import Conflict, Superseded
+from trainshed.domain.states import MOVES, JobKind, Outcome
+from trainshed.services.fleet import workers
+from trainshed.services.jobs import control, scheduling
 from trainshed.services.operations import chores
 
 
@@ -22,7 +22,9 @@ def end_backoffs(rig):
 
 
 def should_stop(rig, worker, claim):
-    return leases.renew(rig.backend, worker, [claim.token]).standing[claim.token]
+    orders = rig.orders(worker, claim)
+    assert not orders.drop
+    return orders.stop == [claim]
 
 
 def test_a_failure_is_retried_after_a_growing_back_off_and_a_lost_worker_uses_no_retry(rig, backend):
@@ -33,7 +35,7 @@ def test_a_failure_is_retried_after_a_growing_back_off_and_a_lost_worker_uses_no
         assert (rig.job(id).state, rig.job(id).reason.message) == ("queued", expected)
         end_backoffs(rig)
     rig.claim(id, worker)
-    workers.depart(backend, worker, WorkerState.LOST)
+    rig.lose(worker)
     rig.finish(rig.claim(id, rig.join()), Outcome.FAILED)
     assert (rig.job(id).state, rig.job(id).attempt, rig.job(id).reason.code) == ("failed", 4, "why")
 
@@ -88,18 +90,18 @@ def gang(rig):
 
 def test_ranks_meet_at_the_first_ones_port_and_start_once_all_have_staged(gang, backend):
     _, _, (first, second) = gang
-    assert gangs.find(backend, second) is None
-    gangs.announce_port(backend, first, 4321)
-    assert (gangs.find(backend, second).rank, gangs.find(backend, second).port) == (1, 4321)
-    assert gangs.find(backend, second).id == gangs.find(backend, first).id
-    assert [gangs.report_staged(backend, claim) for claim in (first, first, second)] == [False, False, True]
+    meet = stored.plane(backend).meet
+    assert meet(second, None, False).gang is None
+    leading, following = meet(first, 4321, False).gang, meet(second, None, False).gang
+    assert (following.rank, following.port, following.id) == (1, 4321, leading.id)
+    assert [meet(claim, None, True).all_staged for claim in (first, first, second)] == [False, False, True]
 
 
 def test_the_reason_names_the_first_rank_to_fail_even_if_it_is_the_last_to_say_so(gang, rig, backend):
     id, hosts, (first, second) = gang
     rig.finish(first, Outcome.FAILED, "connection_reset")
     assert should_stop(rig, hosts[1], second)
-    attempts.report_trouble(backend, second, timedelta(seconds=60))
+    rig.plane().report(second, Report(trouble_seconds_ago=60))
     rig.finish(second, Outcome.FAILED, "the_cause")
     assert (rig.job(id).reason.code, rig.job(id).reason.message) == (
         "the_cause",
@@ -110,7 +112,7 @@ def test_the_reason_names_the_first_rank_to_fail_even_if_it_is_the_last_to_say_s
 def test_a_rank_that_fails_because_its_peers_worker_was_lost_does_not_fail_the_job(gang, rig, backend):
     id, hosts, (first, _) = gang
     rig.finish(first, Outcome.FAILED)
-    workers.depart(backend, hosts[1], WorkerState.LOST)
+    rig.lose(hosts[1])
     assert (rig.job(id).state, rig.job(id).reason.code) == ("queued", "worker_lost")
 
 
@@ -136,7 +138,7 @@ def test_any_order_of_events_leaves_legal_histories_and_no_job_half_placed(rig, 
 
     def lose_a_worker():
         [(oldest,)] = rig.sql("SELECT id FROM workers WHERE state = 'active' ORDER BY seq LIMIT 1")
-        workers.depart(backend, oldest, WorkerState.LOST)
+        rig.lose(oldest)
         rig.join(cpus=2)
 
     events = {

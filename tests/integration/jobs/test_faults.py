@@ -6,6 +6,8 @@ from contextlib import closing, suppress
 
 import pytest
 
+from tests.support import stored
+from trainshed.control_plane.messages import Ending, Report, Status
 from trainshed.domain.errors import Unauthenticated, Unavailable
 from trainshed.domain.states import Outcome, Reason
 from trainshed.runtimes.cache import remove_tree
@@ -24,10 +26,8 @@ def test_nothing_is_created_for_a_user_who_has_just_been_deleted(backend):
 
 def test_a_warning_that_postgres_could_not_store_does_not_hold_a_job_up(rig, backend):
     claim, warning = rig.running(), "layer a\0\udcff"
-    attempts.report(backend, claim, attempts.Status("training", warnings=(warning,)), None)
-    attempts.finish(
-        backend, claim, attempts.Ending(Outcome.FAILED, Reason("odd", warning), warnings=[warning])
-    )
+    stored.plane(backend).report(claim, Report(Status("training", warnings=(warning,))))
+    attempts.finish(backend, claim, Ending(Outcome.FAILED, Reason("odd", warning), warnings=[warning]))
     job = rig.job(claim.rank.job_id)
     assert job.warnings == [job.reason.message] == [r"layer a\x00\udcff"]
 

@@ -1,20 +1,16 @@
-from datetime import UTC, datetime
-
 import pytest
 
+from tests.support import stored
 from tests.support.rig import ADMIN, race
+from trainshed.control_plane.messages import Ending, Report, Sample, Status
 from trainshed.domain.blobs import Folder
+from trainshed.domain.errors import Superseded
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import MAX_LOST_ATTEMPTS, JobKind, Outcome, Reason
 from trainshed.schemas.logs import Stream
-from trainshed.services.fleet import assignments
-from trainshed.services.jobs import attempts, control, leases, scheduling
-from trainshed.services.jobs.attempts import Ending
-from trainshed.services.jobs.leases import Superseded
+from trainshed.services.jobs import attempts, control, scheduling
 from trainshed.services.operations import chores
 from trainshed.services.storage import blobs
-from trainshed.services.telemetry import log_writing, metrics
-from trainshed.services.telemetry.metrics import Sample
 from trainshed.trainers.protocol import Progress
 
 
@@ -46,8 +42,7 @@ def test_a_claim_can_be_repeated_but_only_by_its_own_worker(rig, backend):
     with pytest.raises(Superseded):
         rig.claim(id, "wrk_another")
     claim = rig.claim(id, worker)
-    leases.take(backend, claim, worker)
-    assert assignments.load(backend, claim).resources.millicpus == 1000
+    assert rig.plane(worker).claim(claim).resources.millicpus == 1000
 
 
 def test_a_heartbeat_renews_the_lease_and_leaves_the_version_alone(rig, backend):
@@ -55,7 +50,7 @@ def test_a_heartbeat_renews_the_lease_and_leaves_the_version_alone(rig, backend)
     id = rig.submit()
     claim, version = rig.claim(id, worker), rig.job(id).version
     rig.sql("UPDATE ranks SET lease_expires_at = now() - interval '1 second'")
-    assert leases.renew(backend, worker, [claim.token]).standing == {claim.token: False}
+    assert not rig.orders(worker, claim)
     assert rig.sql("SELECT lease_expires_at > now() FROM ranks") == [(True,)]
     assert rig.job(id).version == version
 
@@ -64,10 +59,10 @@ def test_a_heartbeat_renews_the_lease_and_leaves_the_version_alone(rig, backend)
     "publish",
     [
         lambda backend, claim: attempts.finish(backend, claim, Ending(Outcome.SUCCEEDED)),
-        lambda backend, claim: attempts.report(backend, claim, attempts.Status("training"), None),
-        lambda backend, claim: log_writing.append(backend, claim, Stream.STDOUT, 0, b"late"),
-        lambda backend, claim: metrics.record(backend, claim, [], None),
-        lambda backend, claim: assignments.save_checkpoint(backend, claim, {}),
+        lambda backend, claim: stored.plane(backend).report(claim, Report(Status("training"))),
+        lambda backend, claim: stored.append(backend, claim, Stream.STDOUT, 0, b"late"),
+        lambda backend, claim: stored.record(backend, claim, [], None),
+        lambda backend, claim: stored.checkpoint(backend, claim, {}),
     ],
 )
 def test_after_expiry_the_job_runs_again_and_the_old_worker_publishes_nothing(rig, backend, publish):
@@ -125,12 +120,12 @@ def test_a_heartbeat_finds_a_rank_only_once_its_message_is_overdue(rig, backend)
     claim, overdue, fresh = rig.claim(rig.submit(), worker), rig.submit(), rig.submit()
     rig.sql("UPDATE ranks SET reserved_at = now() - interval '1 minute'")
     rig.sql("UPDATE ranks SET reserved_at = now() + interval '1 minute' WHERE job_id = :id", id=fresh)
-    assert leases.renew(backend, worker, [claim.token]).undelivered == [RankId(overdue, 1, 0)]
+    assert rig.orders(worker, claim).start == [RankId(overdue, 1, 0)]
 
 
 def test_only_the_checkpoint_and_metrics_carry_over_to_the_next_attempt(rig, backend):
     claim = rig.running()
-    metrics.record(backend, claim, [Sample(1, "loss", 9, 0.5, datetime.now(UTC))], Progress(9))
+    stored.record(backend, claim, [Sample(1, "loss", 9, 0.5)], Progress(9))
     blob = blobs.write(backend, "artifacts", [b"x"], claim.rank)
     files = {folder: {"file": blob} for folder in Folder}
     attempts.finish(
@@ -152,7 +147,7 @@ def test_an_attempt_of_two_ranks_ends_with_the_last_and_blames_the_first_to_fail
 
     attempts.finish(backend, second, Ending(Outcome.FAILED, Reason("cause", "")))
     assert rig.job(id).state == "running"
-    assert leases.renew(backend, worker, [first.token]).standing == {first.token: True}
+    assert rig.orders(worker, first).stop == [first]
 
     attempts.finish(backend, first, Ending(Outcome.FAILED, Reason("effect", "")))
     assert (rig.job(id).state, rig.job(id).reason.code) == ("failed", "cause")

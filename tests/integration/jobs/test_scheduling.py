@@ -2,12 +2,12 @@ import multiprocessing
 
 from tests.support.rig import ADMIN, submit_in_step
 from tests.support.user import command
+from trainshed.control_plane.messages import Ending
 from trainshed.domain.states import Outcome
 from trainshed.schemas.jobs import JobRequest
 from trainshed.schemas.users import UserPatch
 from trainshed.services.accounts import users
 from trainshed.services.jobs import attempts, demand, scheduling
-from trainshed.services.jobs.attempts import Ending
 from trainshed.services.training import submission
 from trainshed.store.database import Lock
 

@@ -12,7 +12,6 @@ from trainshed.services.accounts import tokens
 from trainshed.services.common import vault
 from trainshed.services.common.backend import Backend
 from trainshed.services.data import datafiles
-from trainshed.services.fleet import assignments
 from trainshed.services.operations import backups
 from trainshed.services.operations.backups import restoring
 from trainshed.services.storage import artifacts, blobs
@@ -81,7 +80,7 @@ def test_a_job_that_was_running_is_queued_with_its_checkpoint_and_loses_no_retry
     rig, backend, target, directory
 ):
     claim = rig.running()
-    assignments.save_checkpoint(backend, claim, stored.files(backend, claim, b"step 7"))
+    stored.checkpoint(backend, claim, stored.files(backend, claim, b"step 7"))
     save(backend, directory)
     backups.restore(target, directory)
     restored, id = Rig(target), claim.rank.job_id

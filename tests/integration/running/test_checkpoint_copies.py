@@ -11,7 +11,7 @@ def test_copies_that_a_write_spoils_are_not_published_and_do_not_pile_up(rig, ba
     workspace = Workspace(tmp_path / "rank")
     workspace.create()
     context = SimpleNamespace(
-        backend=backend, control=Control(rig.running()), workspace=workspace, reporter=SimpleNamespace()
+        control=Control(rig.plane(), rig.running()), workspace=workspace, reporter=SimpleNamespace()
     )
     saver, folder = checkpoints.Checkpoints(context), workspace.paths().checkpoint
     (folder / "weights").write_text("weights")

@@ -30,7 +30,7 @@ def test_an_object_that_changes_after_it_was_checked_fails_by_name(s3, tmp_path,
     (tmp_path / "listing").write_text(json.dumps(StoredObject(place["Key"], etag, 3)))
 
     with pytest.raises(JobFailure) as caught:
-        downloads.download(Control(claim=None), location, tmp_path / "listing", tmp_path / "train")
+        downloads.download(Control(None, None), location, tmp_path / "listing", tmp_path / "train")
     assert caught.value.code == "data_changed"
     assert f"{location}/a.csv" in caught.value.message
 
@@ -41,7 +41,7 @@ def test_a_bucket_that_stays_away_is_waited_for_and_then_fails_the_job(s3, web, 
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0.05)
     (tmp_path / "listing").write_text(json.dumps(StoredObject("data/a.csv", "etag", 3)))
-    control = Control(SimpleNamespace(rank=SimpleNamespace(job_id="job_1")))
+    control = Control(None, SimpleNamespace(rank=SimpleNamespace(job_id="job_1")))
 
     with pytest.raises(JobFailure, match=r"'s3://team/data' could not be read .* answered 507") as caught:
         downloads.download(control, LOCATION, tmp_path / "listing", tmp_path / "train")

@@ -8,7 +8,6 @@ from trainshed.services.accounts import users
 from trainshed.services.common.access import Caller
 from trainshed.services.common.idempotency import KeyReused, Once
 from trainshed.services.data import datafiles
-from trainshed.services.fleet import assignments
 from trainshed.services.storage import quotas
 from trainshed.services.storage.quotas import QuotaExceeded
 from trainshed.services.training import submission, training_jobs
@@ -22,7 +21,7 @@ def use(backend, caller=ADMIN):
 def test_use_follows_every_blob_that_is_added_replaced_or_dropped(rig, backend):
     datafile, claim = stored.upload(backend, b"12345"), rig.running()
     for content in (b"a long checkpoint", b"short"):
-        assignments.save_checkpoint(backend, claim, stored.files(backend, claim, content))
+        stored.checkpoint(backend, claim, stored.files(backend, claim, content))
     for start in (0, 0, 10):
         stored.log(backend, claim, start, b"0123456789")
     stored.log(backend, claim, 20, b"012", gap=range(10, 20))

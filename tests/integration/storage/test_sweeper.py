@@ -1,18 +1,17 @@
 import pytest
 
 from tests.support.rig import ADMIN
+from tests.support.stored import checkpoint, gather
+from trainshed.control_plane.messages import Ending
 from trainshed.domain.blobs import Folder
-from trainshed.domain.errors import Unavailable
+from trainshed.domain.errors import BlobGone
 from trainshed.domain.states import Outcome
 from trainshed.schemas.datafiles import UploadQuery
 from trainshed.schemas.logs import Stream
 from trainshed.services.common.idempotency import Once
 from trainshed.services.data import datafiles
-from trainshed.services.fleet import assignments
 from trainshed.services.jobs import attempts
-from trainshed.services.jobs.attempts import Ending
 from trainshed.services.storage import blobs
-from trainshed.services.telemetry import log_writing
 from trainshed.services.training import training_jobs
 
 
@@ -44,7 +43,7 @@ def test_a_deleted_datafile_s_blob_goes_only_after_the_grace_period(rig, backend
 def test_a_blob_that_was_swept_cannot_be_adopted(rig, backend):
     blob = blobs.write(backend, "datafiles", [b"slow"])
     sweep_after_the_grace_period(rig)
-    with pytest.raises(Unavailable, match="swept"), backend.transaction() as tx:
+    with pytest.raises(BlobGone, match="swept"), backend.transaction() as tx:
         blobs.adopt(tx, [blob.key])
 
 
@@ -61,15 +60,15 @@ def test_an_attempt_s_unpublished_blobs_last_as_long_as_it_does(rig, backend):
 def test_a_replaced_checkpoint_goes_while_the_job_still_runs_but_files_it_shares_stay(rig, backend):
     claim = rig.running()
     shared = write(backend, claim, b"shared")
-    assignments.save_checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"old")})
-    assignments.save_checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"new")})
+    checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"old")})
+    checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"new")})
     sweep_after_the_grace_period(rig)
     assert stored(backend) == [b"new", b"shared"]
 
 
 def test_deleting_a_job_leaves_nothing_of_it(rig, backend):
     claim = rig.running()
-    log_writing.gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
+    gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
     files = {Folder.MODEL: {"m": write(backend, claim, b"model")}}
     attempts.finish(backend, claim, Ending(Outcome.SUCCEEDED, files=files))
     sweep_after_the_grace_period(rig)
@@ -85,7 +84,7 @@ def test_deleting_a_job_leaves_nothing_of_it(rig, backend):
 def test_a_piece_of_log_that_was_sent_twice_is_kept_once(rig, backend):
     claim = rig.running()
     for _ in range(2):
-        log_writing.gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
+        gather(backend, claim, Stream.STDOUT, 0, write(backend, claim, b"log"))
     sweep_after_the_grace_period(rig)
     assert stored(backend) == [b"log"]
 

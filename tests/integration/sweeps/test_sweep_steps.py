@@ -1,14 +1,15 @@
 """Sweeps a step at a time, with the test playing the workers and the API's driver."""
 
 import math
-from datetime import UTC, datetime
 from functools import partial
 
 import pytest
 
+from tests.support import stored
 from tests.support.rig import ADMIN, race
 from tests.support.sweeps import MINIMIZE_LOSS, between, choice
 from tests.support.user import command
+from trainshed.control_plane.messages import Sample
 from trainshed.domain.errors import Conflict, InvalidInput
 from trainshed.domain.states import JobKind, Outcome
 from trainshed.schemas.solvers import SolverRequest
@@ -16,7 +17,6 @@ from trainshed.schemas.sweeps import SweepPatch, SweepRequest, TrialQuery, Trial
 from trainshed.services.common.idempotency import Once
 from trainshed.services.jobs import control as job_control
 from trainshed.services.sweeps import advancing, control, counts, creation, documents, points, state, steering
-from trainshed.services.telemetry import metrics
 from trainshed.services.training import solvers
 
 ONCE = Once(ADMIN, None)
@@ -64,8 +64,8 @@ class Stepped:
 
     def report(self, trial, loss, step=1):
         self._samples += 1
-        sample = metrics.Sample(self._samples, "loss", step, loss, datetime.now(UTC))
-        metrics.record(self.backend, self.claim(trial), [sample], None)
+        sample = Sample(self._samples, "loss", step, loss)
+        stored.record(self.backend, self.claim(trial), [sample], None)
 
     def finish(self, trial, loss=None, outcome=Outcome.SUCCEEDED):
         if loss is not None:

@@ -1,10 +1,11 @@
 import math
 import random
-from datetime import UTC, datetime
 
 import pytest
 
+from tests.support import stored
 from tests.support.rig import ADMIN
+from trainshed.control_plane.messages import Sample
 from trainshed.domain.errors import InvalidInput
 from trainshed.domain.states import Outcome
 from trainshed.schemas.metrics import MetricQuery
@@ -21,11 +22,11 @@ def listed(backend, job_id, **query):
 def report_in_overlapping_batches(backend, claim, values, dice):
     """As a worker does after lost answers. Another metric's points lie between those of `loss`."""
     points = [point for step, value in values for point in (("loss", step, value), ("other", step, 99))]
-    samples = [metrics.Sample(seq, *point, datetime.now(UTC)) for seq, point in enumerate(points, 1)]
+    samples = [Sample(seq, *point) for seq, point in enumerate(points, 1)]
     sent = 0
     while sent < len(samples):
         size = dice.randint(1, 1500)
-        metrics.record(backend, claim, samples[max(0, sent - dice.randrange(40)) : sent + size], None)
+        stored.record(backend, claim, samples[max(0, sent - dice.randrange(40)) : sent + size], None)
         sent += size
 
 

@@ -1,13 +1,13 @@
-from datetime import UTC, datetime
-
 import pytest
 
+from tests.support import stored
 from tests.support.rig import ADMIN
+from trainshed.control_plane.messages import Sample
 from trainshed.domain.states import Outcome
 from trainshed.schemas.events import EventQuery
 from trainshed.schemas.logs import Stream
 from trainshed.services.storage import blobs
-from trainshed.services.telemetry import log_writing, logs, metrics
+from trainshed.services.telemetry import logs
 from trainshed.services.telemetry.events import Feed
 
 
@@ -26,9 +26,8 @@ def gist(events):
 
 
 def report(backend, claim, *values):
-    now = datetime.now(UTC)
-    samples = [metrics.Sample(seq, "loss", seq, value, now) for seq, value in enumerate(values, 1)]
-    metrics.record(backend, claim, samples, None)
+    samples = [Sample(seq, "loss", seq, value) for seq, value in enumerate(values, 1)]
+    stored.record(backend, claim, samples, None)
 
 
 def test_resuming_at_any_event_of_two_attempts_loses_and_repeats_nothing(backend, rig, feed_of):
@@ -37,8 +36,8 @@ def test_resuming_at_any_event_of_two_attempts_loses_and_repeats_nothing(backend
     for outcome, values, word in ((Outcome.LOST, (3, 2), b"first"), (Outcome.SUCCEEDED, (1,), b"second")):
         claim = rig.claim(job, worker)
         report(backend, claim, *values)
-        log_writing.append(backend, claim, Stream.STDOUT, 0, word)
-        log_writing.append(backend, claim, Stream.STDERR, 0, word.upper())
+        stored.append(backend, claim, Stream.STDOUT, 0, word)
+        stored.append(backend, claim, Stream.STDERR, 0, word.upper())
         rig.finish(claim, outcome)
 
     events = so_far(feed_of(job))
@@ -56,12 +55,12 @@ def test_a_split_character_waits_for_its_end_also_across_a_reconnection(backend,
     claim, euro = rig.running(), "€".encode()
     job = claim.rank.job_id
 
-    log_writing.append(backend, claim, Stream.STDOUT, 0, b"a" + euro[:1])
+    stored.append(backend, claim, Stream.STDOUT, 0, b"a" + euro[:1])
     [first] = so_far(feed_of(job, type=["log"]))
     feed = feed_of(job, first.id, type=["log"])
-    log_writing.append(backend, claim, Stream.STDOUT, 2, euro[1:2])
+    stored.append(backend, claim, Stream.STDOUT, 2, euro[1:2])
     assert so_far(feed) == []
-    log_writing.append(backend, claim, Stream.STDOUT, 3, euro[2:] + euro[:2])
+    stored.append(backend, claim, Stream.STDOUT, 3, euro[2:] + euro[:2])
     [second] = so_far(feed)
     rig.finish(claim)
 
@@ -75,7 +74,7 @@ def test_a_long_log_comes_in_pieces_with_one_marker_for_its_gap(backend, rig, fe
     size = len(part)
     for start, gap in ((0, range(0)), (3 * size, range(size, 3 * size))):
         blob = blobs.write(backend, "logs", [part], claim.rank)
-        log_writing.gather(backend, claim, Stream.STDOUT, start, blob, gap)
+        stored.gather(backend, claim, Stream.STDOUT, start, blob, gap)
 
     pieces = gist(so_far(feed_of(claim.rank.job_id, type=["log"])))
 

@@ -2,14 +2,15 @@ import random
 
 import pytest
 
+from tests.support import stored
 from trainshed.schemas.logs import Stream
 from trainshed.services.storage import blobs
-from trainshed.services.telemetry import log_writing, logs
+from trainshed.services.telemetry import logs
 
 
 def gather(backend, claim, start, content):
     blob = blobs.write(backend, "logs", [content], claim.rank)
-    log_writing.gather(backend, claim, Stream.STDOUT, start, blob)
+    stored.gather(backend, claim, Stream.STDOUT, start, blob)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -23,7 +24,7 @@ def test_any_range_is_exact_even_when_chunks_were_sent_twice_after_lost_answers(
             gather(backend, claim, gathered, content[gathered:])
             gathered = len(content) if answered else gathered
         else:
-            log_writing.append(backend, claim, Stream.STDOUT, sent, content[sent:])
+            stored.append(backend, claim, Stream.STDOUT, sent, content[sent:])
         sent = len(content) if answered else sent
         start, stop = sorted(dice.choices(range(len(content) + 1), k=2))
         assert logs.extent(backend, log).size == len(content)

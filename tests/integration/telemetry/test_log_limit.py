@@ -3,9 +3,11 @@ from contextlib import closing
 
 import pytest
 
+from trainshed.control_plane.messages import Report
 from trainshed.schemas.logs import Stream
 from trainshed.services.storage import blobs
 from trainshed.services.telemetry import logs
+from trainshed_worker.link.rank_state import Control
 from trainshed_worker.reporting.logs import LogShipper
 from trainshed_worker.reporting.spool import Spool
 
@@ -28,13 +30,17 @@ def kept(content):
 @pytest.mark.parametrize("seed", range(3))
 def test_head_and_tail_are_exact_however_far_the_store_falls_behind(rig, backend, spool, seed):
     dice, claim, content = random.Random(seed), rig.running(), b""
-    log, shipper = logs.Log(claim.rank, Stream.STDOUT), LogShipper(backend, claim, Stream.STDOUT, spool)
+    log, shipper = (
+        logs.Log(claim.rank, Stream.STDOUT),
+        LogShipper(Control(rig.plane(), claim), Stream.STDOUT, spool),
+    )
     for _ in range(30):
         piece = dice.randbytes(dice.choice([1, 30, 30, 200, 900]))
         spool.append(piece)
         content += piece
-        if dice.random() < 0.5:
-            shipper.append()
+        if dice.random() < 0.5 and (tail := shipper.new_tail()):
+            rig.plane().report(claim, Report(log_tails=[tail]))
+            shipper.mark_sent(tail)
         if dice.random() < 0.5:
             shipper.gather()
             gap, expected = logs.gap_of(backend, log), kept(content)
@@ -49,14 +55,14 @@ def test_head_and_tail_are_exact_however_far_the_store_falls_behind(rig, backend
 def test_a_gap_appears_with_the_first_byte_past_the_limit(rig, backend, spool, size):
     claim, content = rig.running(), random.Random(0).randbytes(size)
     spool.append(content)
-    LogShipper(backend, claim, Stream.STDOUT, spool).gather()
+    LogShipper(Control(rig.plane(), claim), Stream.STDOUT, spool).gather()
     log = logs.Log(claim.rank, Stream.STDOUT)
     gap = logs.gap_of(backend, log)
     assert b"".join(logs.read_kept(backend, log, gap, 0, logs.kept_size(size, gap))) == kept(content)
 
 
 def test_what_falls_into_the_gap_is_swept_within_a_minute_while_the_job_runs(rig, backend, spool):
-    shipper = LogShipper(backend, rig.running(), Stream.STDOUT, spool)
+    shipper = LogShipper(Control(rig.plane(), rig.running()), Stream.STDOUT, spool)
     for letter in b"abcde":
         spool.append(bytes([letter]) * HALF)
         shipper.gather()

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from trainshed import data_roots
+from trainshed.data_roots import DataRoots
 from trainshed.domain.errors import JobFailure
 from trainshed.domain.locations import parse_location
 from trainshed.settings import Settings
@@ -35,7 +35,7 @@ def settings(root):
 )
 def test_a_url_under_a_root_is_admitted(settings, root, url):
     url = url.format(root=root)
-    assert str(data_roots.admit(settings, url)) == url.removesuffix("/")
+    assert str(DataRoots.of(settings).admit(url)) == url.removesuffix("/")
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_url_under_a_root_is_admitted(settings, root, url):
 )
 def test_a_url_outside_the_roots_or_touching_the_services_storage_is_refused(settings, root, url):
     with pytest.raises(JobFailure) as caught:
-        data_roots.admit(settings, url.format(root=root))
+        DataRoots.of(settings).admit(url.format(root=root))
     assert caught.value.code == "outside_data_roots"
 
 
@@ -58,13 +58,13 @@ def test_listing_the_services_own_files_as_a_root_opens_nothing(settings, root, 
     url = f"file://{inside.format(root=root)}"
     settings.data_roots = (url,)
     with pytest.raises(JobFailure, match="own storage"):
-        data_roots.admit(settings, url)
+        DataRoots.of(settings).admit(url)
 
 
 def test_a_directory_of_blobs_is_refused(settings, root):
     settings.blob_url = str(root / "set" / "deep")
     with pytest.raises(JobFailure, match="own storage"):
-        data_roots.admit(settings, f"file://{root}/set")
+        DataRoots.of(settings).admit(f"file://{root}/set")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,10 @@ def test_a_url_that_is_not_plain_is_refused(url):
 def test_a_root_may_itself_be_a_link(settings, root):
     (alias := root.with_name("alias")).symlink_to(root)
     settings.data_roots = (alias.as_uri(),)
-    assert mounted_paths.locate(settings, data_roots.admit(settings, f"file://{alias}/set")) == root / "set"
+    assert (
+        mounted_paths.locate(DataRoots.of(settings), DataRoots.of(settings).admit(f"file://{alias}/set"))
+        == root / "set"
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_a_path_is_judged_by_where_it_leads(settings, root, target, code):
     (root / "unmounted").mkdir()
     (root / "link").symlink_to(target)
     with pytest.raises(JobFailure) as caught:
-        mounted_paths.locate(settings, data_roots.admit(settings, f"file://{root}/link"))
+        mounted_paths.locate(DataRoots.of(settings), DataRoots.of(settings).admit(f"file://{root}/link"))
     assert caught.value.code == code
 
 

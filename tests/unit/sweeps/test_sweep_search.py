@@ -139,7 +139,8 @@ def test_the_example_is_a_valid_request():
 
 
 def test_the_api_and_the_worker_start_without_optuna():
-    script = "import sys, trainshed.api.server, trainshed_worker.agent.main; exit('optuna' in sys.modules)"
+    script = "import sys, trainshed.api.server, trainshed_worker.agent.celery_worker"
+    script += "; sys.exit('optuna' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

@@ -1,15 +1,14 @@
-"""A worker's ranks, and the heartbeat that keeps their leases."""
+"""A worker's ranks, and the heartbeat that keeps their leases and brings their orders."""
 
 import logging
 import threading
+import time
 from contextlib import suppress
 
-from trainshed.domain.errors import Unavailable
+from trainshed.control_plane.messages import Claim, Holding, Orders, Pulse
+from trainshed.domain.errors import Dismissed, Unavailable
 from trainshed.domain.ids import RankId
-from trainshed.domain.states import WorkerState
-from trainshed.services.fleet import workers
-from trainshed.services.jobs import attempts, leases
-from trainshed.services.jobs.leases import Claim
+from trainshed.domain.states import STOP_REQUESTED, WORKER_STOPPED
 from trainshed.structured_logs import log_context
 from trainshed_worker.context import Host
 from trainshed_worker.link.rank_state import Control
@@ -17,63 +16,80 @@ from trainshed_worker.running.runner import run_rank
 
 log = logging.getLogger(__name__)
 
+_PAUSE_AFTER_A_FAULT_SECONDS = 0.5
+
 
 class Worker:
     def __init__(self, host: Host) -> None:
-        self._host, self._backend, self._profile = host, host.backend, host.profile
-        self._ranks: set[Control] = set()
-        self._lock = threading.Lock()
-        self._draining = self._leaving = False
-        self._wake = threading.Event()
+        self._host, self._plane = host, host.plane
+        self._ranks: dict[Claim, Control] = {}
+        self._changed = threading.Condition()
+        self._draining = False
+        self._leaving = threading.Event()
+        self._dismissal: Dismissed | None = None
 
-    def run(self, rank: RankId) -> None:
-        control = Control(Claim(rank))
-        with self._lock:
+    def start(self, rank: RankId) -> None:
+        control = Control(self._plane, Claim(rank), self._host.shares_disk_with_blobs)
+        with self._changed:
             if self._draining:
                 return
-            self._ranks.add(control)
-        try:
-            with log_context(worker_id=self._profile.id, job_id=rank.job_id, attempt=rank.attempt):
-                run_rank(self._host, control)
-        finally:
-            # Should the runner itself have failed, its lease is no longer renewed, and the job runs again.
-            with self._lock:
-                self._ranks.remove(control)
-                if self._leaving:
-                    self._wake.set()
-
-    def check_in(self) -> None:
-        self._wake.set()
+            self._ranks[control.claim] = control
+        threading.Thread(target=self._run, args=(control,), name=rank.job_id, daemon=True).start()
 
     def shut_down(self) -> None:
-        """Let `keep_leases` return once every job is handed back."""
+        """Let `serve` return once every job is handed back."""
         self._drain()
-        self._leaving = True
-        self._wake.set()
+        self._leaving.set()
+
+    def serve(self) -> None:
+        threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True).start()
+        self._leaving.wait()
+        while not self._say_goodbye():
+            time.sleep(_PAUSE_AFTER_A_FAULT_SECONDS)
+        if self._dismissal is not None:
+            raise self._dismissal
+
+    def _say_goodbye(self) -> bool:
+        """Return whether it may go. With no job left to hand back, it does not wait for the service."""
+        with suppress(Unavailable, Dismissed):
+            self._plane.drain()
+            with self._changed:
+                self._changed.wait_for(lambda: not self._ranks)
+            self._plane.leave()
+        return not self._ranks
+
+    def _run(self, control: Control) -> None:
+        rank = control.claim.rank
+        with log_context(worker_id=self._plane.worker_id, job_id=rank.job_id, attempt=rank.attempt):
+            try:
+                run_rank(self._host, control)
+            except Exception:
+                log.exception("%s: the runner failed, so its lease will run out", rank.job_id)
+                time.sleep(_PAUSE_AFTER_A_FAULT_SECONDS)  # an unclaimed rank is ordered again at once
+            finally:
+                with self._changed:
+                    del self._ranks[control.claim]
+                    self._changed.notify_all()
 
     def _drain(self) -> None:
-        with self._lock:
+        with self._changed:
             self._draining = True
-            for control in self._ranks:
-                control.ask_to_stop(attempts.WORKER_STOPPED)
+            for control in self._ranks.values():
+                control.ask_to_stop(WORKER_STOPPED)
 
-    def keep_leases(self) -> None:
+    def _keep_beating(self) -> None:
         reachable = True
         while True:
-            self._wake.clear()
-            with self._lock:
-                ranks, leaving = list(self._ranks), self._leaving
+            with suppress(OSError):  # for health checks; a full disk must not stop the heartbeat
+                if reachable:
+                    self._host.settings.worker_alive_file.touch()
             try:
-                if leaving:
-                    workers.drain(self._backend, self._profile.id)
-                    if not ranks:
-                        workers.depart(self._backend, self._profile.id, WorkerState.STOPPED)
-                        return
-                self._heartbeat(ranks)
+                self._obey(self._plane.heartbeat(self._pulse()))
                 reachable = True
+            except Dismissed as dismissal:
+                self._give_up(dismissal)
+                return
             except Exception as error:  # whatever it is, the jobs must not die of it
-                if leaving and not ranks:
-                    return
                 if reachable:
                     log.warning(
                         "No heartbeat; jobs go on meanwhile: %s (%s)",
@@ -82,24 +98,32 @@ class Worker:
                         exc_info=not isinstance(error, Unavailable),
                     )
                 reachable = False
-            self._wake.wait(self._backend.settings.heartbeat_seconds)
+                time.sleep(_PAUSE_AFTER_A_FAULT_SECONDS)
 
-    def _heartbeat(self, ranks: list[Control]) -> None:
-        # Noted first: a rank that is claimed only after Postgres has answered is not missing from the answer.
-        claimed = {control for control in ranks if control.claimed}
-        renewal = leases.renew(self._backend, self._profile.id, [control.claim.token for control in ranks])
-        for control in ranks:
-            if renewal.standing.get(control.claim.token):
-                control.ask_to_stop(attempts.STOP_REQUESTED)
-            elif control in claimed and control.claim.token not in renewal.standing:
-                control.superseded.set()
-        for rank in set(renewal.undelivered) - {control.claim.rank for control in ranks}:
-            log.info("%s: no message came, so the heartbeat starts it", rank.job_id)
-            threading.Thread(target=self.run, args=(rank,), name=rank.job_id).start()
-        state = workers.report_alive(self._backend, self._profile.id)
-        if state is WorkerState.DRAINING:
+    def _pulse(self) -> Pulse:
+        with self._changed:
+            held = (each for each in self._ranks.values() if not each.superseded.is_set())
+            holdings = [Holding(each.claim, each.claimed, each.stop_reason is not None) for each in held]
+            return Pulse(holdings, self._draining)
+
+    def _obey(self, orders: Orders) -> None:
+        with self._changed:
+            for claim, control in self._ranks.items():
+                if claim in orders.stop:
+                    control.ask_to_stop(STOP_REQUESTED)
+                elif claim in orders.drop:
+                    control.superseded.set()
+        if orders.drain:
             self._drain()
-        elif state is None and not self._draining:
-            workers.join(self._backend, self._profile)
-        with suppress(OSError):  # for health checks; a full disk must not stop the heartbeat
-            self._backend.settings.worker_alive_file.touch()
+        for rank in orders.start:
+            self.start(rank)
+        if orders.rejoin and not self._draining:
+            self._plane.join(self._host.profile)
+
+    def _give_up(self, dismissal: Dismissed) -> None:
+        self._dismissal = dismissal
+        with self._changed:
+            self._draining = True
+            for control in self._ranks.values():
+                control.superseded.set()
+        self._leaving.set()

@@ -74,7 +74,10 @@ def _counted(pid: int) -> tuple[int, int]:
 
 
 def _shared_out(pid: int) -> tuple[int, int]:
-    """The same, with each page divided among its processes. That needs Linux 5.3, and the process's leave."""
+    """The same, with each page divided among its processes.
+
+    Needs Linux 5.3 and permission to read the process.
+    """
     figures = _figures(pid, "smaps_rollup")
     if b"Pss_Anon" not in figures:
         return _counted(pid)

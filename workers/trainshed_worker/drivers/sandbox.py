@@ -1,8 +1,4 @@
-"""Starts a job's programs, under bubblewrap wherever it works.
-
-Either way the process started is a warden: it exits with the program's status, or 128 plus its signal, and
-takes the whole tree with it when the program ends or the worker dies.
-"""
+"""The two drivers: bubblewrap wherever it works, and else a bare process."""
 
 import io
 import logging
@@ -11,15 +7,16 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
 
 from trainshed.domain.errors import TrainshedError
 from trainshed.runtimes import programs
 from trainshed.settings import Settings
 from trainshed_worker.drivers.command import Command
 from trainshed_worker.drivers.mounts import TMP, View
+from trainshed_worker.drivers.protocol import Driver
+from trainshed_worker.drivers.warden import Warden
 from trainshed_worker.machine import mounted_paths
 
 log = logging.getLogger(__name__)
@@ -27,17 +24,12 @@ log = logging.getLogger(__name__)
 _REAPER = Path(__file__).with_name("reaper.py")
 
 
-class Sandbox(Protocol):
-    isolation: str
-
-    def start(self, command: Command) -> AbstractContextManager[subprocess.Popen[bytes]]: ...
-
-
 class NoSandbox:
-    isolation = "none"
+    isolation, can_mount = "none", False
 
-    def start(self, command: Command) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
+    @contextmanager
+    def start(self, command: Command) -> Iterator[Warden]:
+        reaper = subprocess.Popen(
             [sys.executable, "-I", "-S", _REAPER, *command.argv],
             cwd=command.cwd,
             env=command.variables(command.tmp),
@@ -46,10 +38,12 @@ class NoSandbox:
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
+        with reaper:
+            yield Warden(reaper, command.memory_mb)
 
 
 class Bubblewrap:
-    isolation = "bubblewrap"
+    isolation, can_mount = "bubblewrap", True
 
     def __init__(self, program: Path, shown: Sequence[Path], hidden: Sequence[Path], network: bool) -> None:
         self._program, self._network = program, network
@@ -58,7 +52,7 @@ class Bubblewrap:
         self._setsid = shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid"
 
     @contextmanager
-    def start(self, command: Command) -> Iterator[subprocess.Popen[bytes]]:
+    def start(self, command: Command) -> Iterator[Warden]:
         with ExitStack() as stack:
             mounts, descriptors = _by_descriptor(self._view.mounts(command), command, stack)
             # The job's variables go in as options: as bubblewrap's own, LD_PRELOAD would act outside.
@@ -78,7 +72,7 @@ class Bubblewrap:
                 stack.enter_context(warden)
                 stack.enter_context(_lifeline(warden.pid))
                 pipe.write(options)  # until now it has been waiting
-            yield warden
+            yield Warden(warden, command.memory_mb)
 
     def _options(self, command: Command, mounts: list[tuple[str, ...]]) -> list[str | Path]:
         variables = (("--setenv", *pair) for pair in command.variables(TMP).items())
@@ -118,7 +112,7 @@ def _lifeline(group: int) -> subprocess.Popen[bytes]:
     return subprocess.Popen(["/bin/sh", "-c", script], env={}, stdin=subprocess.PIPE, start_new_session=True)
 
 
-def best_available(settings: Settings, hidden: Sequence[Path], scratch: Path) -> Sandbox:
+def best_available(settings: Settings, hidden: Sequence[Path], scratch: Path) -> Driver:
     """Try a sandbox for real: bubblewrap can be installed, yet barred from making namespaces."""
     obstacle = "TRAINSHED_SANDBOX is off"
     if settings.sandbox:
@@ -126,8 +120,8 @@ def best_available(settings: Settings, hidden: Sequence[Path], scratch: Path) ->
             program = programs.bubblewrap(settings)
             sandbox = Bubblewrap(program, settings.sandbox_paths, hidden, settings.job_network)
             with sandbox.start(Command(["/bin/sh", "-c", ":"], scratch, {}, scratch, [scratch])) as probe:
-                obstacle = probe.communicate()[1].decode(errors="replace").strip()
-            if probe.returncode == 0:
+                obstacle = probe.process.communicate()[1].decode(errors="replace").strip()
+            if probe.poll() == 0:
                 return sandbox
         except (TrainshedError, OSError) as error:
             obstacle = str(error)

@@ -18,7 +18,7 @@ _MOST_SPARE_BYTES = 5 * GIB
 
 def use(context: RankContext, directory: Path, build: Callable[[Path], object]) -> Path:
     """Return `directory`, built if need be. It stays in place until this rank ends."""
-    settings, check = context.backend.settings, context.control.check
+    settings, check = context.settings, context.control.check
     context.cleanup.callback(trim, settings)
     context.cleanup.enter_context(cache.in_use(directory, check))
     if not cache.is_built(directory):
@@ -41,7 +41,7 @@ def adding_to(context: RankContext, directory: Path) -> Iterator[Path]:
             if not is_unused:
                 with suppress(OSError):  # a full disk; the next use measures it
                     cache.record_size(directory)
-                context.cleanup.callback(trim, context.backend.settings)
+                context.cleanup.callback(trim, context.settings)
 
 
 def _is_empty(directory: Path) -> bool:

@@ -27,7 +27,7 @@ class Provided:
 
 
 def provide(context: RankContext, runtime: Runtime) -> Provided:
-    settings = context.backend.settings
+    settings = context.settings
     match runtime:
         case CaffeRuntime():
             prefix = context.control.wait_for(partial(caffe.prefix, settings))

@@ -1,6 +1,6 @@
 """The Python environments and caches of users' own code.
 
-Each realm has its own, because installing a package or running a job can change them.
+Each cache owner has its own, because installing a package or running a job can change them.
 """
 
 import hashlib
@@ -58,7 +58,7 @@ class _Order:
 
 
 def provide(context: RankContext, runtime: PythonRuntime) -> Environment:
-    settings, code = context.backend.settings, context.workspace.paths().code
+    settings, code = context.settings, context.workspace.paths().code
     listing = _read_listing(code / _REQUIREMENTS_FILE)
     names_files = first_local_requirement((listing or b"").decode("utf-8-sig", "replace"))
     interpreter = None
@@ -67,13 +67,13 @@ def provide(context: RankContext, runtime: PythonRuntime) -> Environment:
     order = _Order(interpreter, runtime.requirements, listing, code if names_files else None)
     if not (order.interpreter or order.lines or order.listing):
         return Environment(python.plain_environment(settings), order.interpreter_paths, is_plain=True)
-    prefix = settings.cache_dir / "environments" / context.assignment.realm / order.fingerprint
+    prefix = settings.cache_dir / "environments" / context.assignment.cache_owner / order.fingerprint
     caching.use(context, prefix, lambda _: _build(context, order, prefix))
     return Environment(prefix, order.interpreter_paths, is_plain=False)
 
 
 def download_cache(context: RankContext) -> Path:
-    directory = context.backend.settings.cache_dir / "downloads" / context.assignment.realm
+    directory = context.settings.cache_dir / "downloads" / context.assignment.cache_owner
     return context.cleanup.enter_context(caching.adding_to(context, directory))
 
 
@@ -104,7 +104,7 @@ def _build(context: RankContext, order: _Order, prefix: Path) -> None:
     for name, content in files.items():
         if content:
             (source / name).write_bytes(content)
-    packages = context.backend.settings.cache_dir / "packages" / context.assignment.realm
+    packages = context.settings.cache_dir / "packages" / context.assignment.cache_owner
     listings = [Path(name) for name, content in files.items() if content]
     create, install = python.build_commands(prefix, listings, packages, order.interpreter)
     with caching.adding_to(context, packages):
@@ -117,7 +117,7 @@ def _run(
 ) -> None:
     """In the sandbox, since building a package runs its code. It has the network, so it sees no data."""
     workspace, output = context.workspace, bytearray()
-    env = variables.basics(context.backend.settings, workspace)
+    env = variables.basics(context.settings, workspace)
 
     def keep(data: bytes) -> None:
         output.extend(data)
@@ -131,7 +131,7 @@ def _run(
     command = Command(
         argv, cwd, env, workspace.tmp, [*writable, workspace.home], readable, needs_network=True
     )
-    if supervise(context.sandbox, command, dict.fromkeys(Stream, keep), StopPolicy(stop_wanted)).code:
+    if supervise(context.driver, command, dict.fromkeys(Stream, keep), StopPolicy(stop_wanted)).code:
         cause = output.decode(errors="replace").strip()
         if disks.is_blamed(cause):
             raise disks.failure(cause)

@@ -4,22 +4,27 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from contextvars import copy_context
-from datetime import timedelta
 from typing import TypeVar
 
-from trainshed.domain.errors import TrainshedError, Unavailable
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
+
+from trainshed.control_plane.messages import Claim, Report
+from trainshed.control_plane.protocol import Content, ControlPlane
+from trainshed.domain.blobs import Blob
+from trainshed.domain.errors import Superseded, TrainshedError, Unavailable
 from trainshed.domain.states import Reason
-from trainshed.services.jobs.leases import Claim, Superseded
+from trainshed_worker.machine import disks
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 2
+_LOOK_EVERY_SECONDS = 0.1
+_ON_OUTAGE = retry_if_exception_type(Unavailable)
+_PAUSES = wait_random_exponential(multiplier=0.2, max=2)
 
 
 class Stopped(Exception):
@@ -29,9 +34,16 @@ class Stopped(Exception):
         self.reason = reason
 
 
+def seconds_since(moment: float | None) -> float | None:
+    """For a reading of the monotonic clock, which means nothing on another machine."""
+    return None if moment is None else time.monotonic() - moment
+
+
 class Control:
-    def __init__(self, claim: Claim) -> None:
-        self.claim = claim
+    """One rank's line to the service, and what the heartbeat has heard about it."""
+
+    def __init__(self, plane: ControlPlane, claim: Claim, shares_disk_with_blobs: bool = False) -> None:
+        self.plane, self.claim, self.shares_disk_with_blobs = plane, claim, shares_disk_with_blobs
         self.claimed = False
         self.stop_reason: Reason | None = None
         self.trouble_at: float | None = None
@@ -47,10 +59,6 @@ class Control:
 
     def note_trouble(self) -> None:
         self.trouble_at = self.trouble_at or time.monotonic()
-
-    @property
-    def troubled_for(self) -> timedelta:
-        return timedelta(seconds=time.monotonic() - self.trouble_at) if self.trouble_at else timedelta()
 
     def require_ours(self) -> None:
         if self.superseded.is_set():
@@ -74,41 +82,60 @@ class Control:
 
         # Not an executor's thread, for which the process would wait when it exits.
         threading.Thread(target=run, name=self.claim.rank.job_id, daemon=True).start()
-        while not wait([outcome], _FIRST_PAUSE_SECONDS).done:
+        while not wait([outcome], _LOOK_EVERY_SECONDS).done:
             self.check()
         return outcome.result()
 
-    def persist(self, action: Callable[[], T], *, grace_seconds: float = math.inf) -> T:
-        """Repeat `action` while Postgres or the blob store is away and the rank is still ours.
+    def retry_during_outage(self, action: Callable[[], T], *, grace_seconds: float = math.inf) -> T:
+        """Repeat `action` while the service or a store is away and the rank is still ours.
 
         Once the rank is asked to stop, its calls together wait `grace_seconds` more, then raise Stopped.
         """
-        pause = _FIRST_PAUSE_SECONDS
+
+        def note_outage(state: RetryCallState) -> None:
+            error = state.outcome.exception() if state.outcome else None
+            if self.obstacle is None:
+                log.warning("%s waits: %s (%s)", self.claim.rank.job_id, error, error and error.__cause__)
+            self.obstacle = Reason("waiting_for_store", f"{error} The job waits and tries again.")
+            self.require_ours()
+            if self.stop_reason is not None:
+                self._held_up_since = self._held_up_since or time.monotonic()
+                if time.monotonic() - self._held_up_since >= grace_seconds:
+                    raise Stopped(self.stop_reason)
+
         try:
-            while not self.superseded.is_set():
-                try:
-                    return action()
-                except Unavailable as error:
-                    if self.obstacle is None:
-                        log.warning("%s waits: %s (%s)", self.claim.rank.job_id, error, error.__cause__)
-                    self.obstacle = Reason(
-                        "waiting_for_store", f"{error.message} The job waits and tries again."
-                    )
-                if self.stop_reason is not None:
-                    self._held_up_since = self._held_up_since or time.monotonic()
-                    if time.monotonic() - self._held_up_since >= grace_seconds:
-                        raise Stopped(self.stop_reason)
-                self.superseded.wait(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            return Retrying(retry=_ON_OUTAGE, wait=_PAUSES, before_sleep=note_outage)(action)
         finally:
             self.obstacle = None
-        raise Superseded
+
+    def report(self, report: Report) -> None:
+        if report:
+            self.plane.report(self.claim, report)
+
+    def read_blob(self, blob: Blob, start: int = 0) -> Generator[bytes]:
+        return self.plane.read_blob(self.claim, blob, start)
+
+    def write_blob(self, content: Content) -> Blob:
+        """A full store is an outage to wait out, unless it is on the disk that waiting jobs keep full."""
+        try:
+            return self.plane.write_blob(self.claim, content)
+        except Unavailable as outage:
+            if self.shares_disk_with_blobs and disks.is_cause_of(outage):
+                raise disks.failure() from outage
+            raise
 
 
 class Repeater:
     """Runs a rank's chore in the background until closed. An outage only delays it."""
 
-    def __init__(self, control: Control, chore: Callable[[], None], period: float) -> None:
+    def __init__(
+        self,
+        control: Control,
+        chore: Callable[[], None],
+        period: float,
+        on_fault: Callable[[Exception], None] = lambda error: None,
+    ) -> None:
+        self._on_fault = on_fault
         self._control, self._chore, self._period = control, chore, period
         self._closed = threading.Event()
         self._thread = threading.Thread(
@@ -132,6 +159,7 @@ class Repeater:
                 self._control.superseded.set()
                 return
             except Exception as error:
+                self._on_fault(error)
                 if str(error) != last_fault:
                     unexpected = not isinstance(error, TrainshedError)
                     log.warning(

@@ -2,31 +2,54 @@
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from trainshed.domain.errors import JobFailure, Unavailable
 from trainshed.runtimes.cache import remove_tree
-from trainshed.services.common.backend import Backend
-from trainshed.store.blobs import DirectoryStore
 from trainshed_worker.machine.workspace import Workspace
 
 FULL = "disk_full"
 ERRORS = (errno.ENOSPC, errno.EDQUOT)
 _FULL_BELOW_BYTES = 1024 * 1024
+_LOW_BELOW_SHARE, _LOW_BELOW_BYTES = 0.05, 1024**3
 
 
 def is_full(directory: Path) -> bool:
-    disk = os.statvfs(directory)
+    return _has_less_than(_FULL_BELOW_BYTES, os.statvfs(directory))
+
+
+def _has_less_than(size: float, disk: os.statvfs_result) -> bool:
     # Root may use the blocks that a file system holds back. Some file systems count no inodes.
     blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
-    out_of_blocks = disk.f_blocks > 0 and blocks * disk.f_frsize < _FULL_BELOW_BYTES
+    out_of_blocks = disk.f_blocks > 0 and blocks * disk.f_frsize < size
     return out_of_blocks or (disk.f_files > 0 and disk.f_favail == 0)
 
 
+class DiskWatch:
+    """Tells whether a program ran out of disk. It may delete what it could not finish, and leave room."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+        self._was_low = False
+
+    def look(self) -> None:
+        """Call this often while the program runs."""
+        for folder in self._folders:
+            with suppress(FileNotFoundError):
+                disk = os.statvfs(folder)
+                low = min(disk.f_blocks * disk.f_frsize * _LOW_BELOW_SHARE, _LOW_BELOW_BYTES)
+                self._was_low |= _has_less_than(low, disk)
+
+    def is_to_blame(self, failed: bool, output: str) -> bool:
+        if any(is_full(folder) for folder in self._folders if folder.exists()):
+            return failed or is_blamed(output)  # a shell script carries on after a write has failed
+        # A full /dev/shm gives the same words as a full disk. A quota shows in no reading.
+        return failed and (os.strerror(errno.EDQUOT) in output or (self._was_low and is_blamed(output)))
+
+
 def is_blamed(output: str) -> bool:
-    """A program may well delete what it could not finish, and leave the disk with room again."""
     return any(os.strerror(number) in output for number in ERRORS)
 
 
@@ -35,19 +58,11 @@ def failure(output: str = "") -> JobFailure:
     return JobFailure(FULL, f"The worker's disk is full. {advice}\n{output}".strip())
 
 
-@contextmanager
-def storing(backend: Backend) -> Iterator[None]:
-    """A full store is an outage to wait out, unless it is on the disk that waiting jobs keep full."""
-    try:
-        yield
-    except Unavailable as error:
-        cause = error.__cause__
-        if isinstance(cause, OSError) and cause.errno in ERRORS and _holds_blobs_too(backend):
-            raise failure() from error
-        raise
+def is_cause_of(outage: Unavailable) -> bool:
+    return isinstance(outage.__cause__, OSError) and outage.__cause__.errno in ERRORS
 
 
-def make_room(backend: Backend, workspace: Workspace) -> list[str]:
+def make_room(workspace: Workspace, holds_blobs_too: bool) -> list[str]:
     """Remove a failed rank's files, since the stores may be on the same disk. Returns warnings.
 
     The outputs stay if there is any chance of storing them. The log's spools are open, and so live on.
@@ -56,12 +71,7 @@ def make_room(backend: Backend, workspace: Workspace) -> list[str]:
     for path in (workspace.private, workspace.inputs, *workspace.job.glob("*")):
         if path != output:
             remove_tree(path)
-    if not (any(output.glob("*")) and is_full(workspace.root) and _holds_blobs_too(backend)):
+    if not (any(output.glob("*")) and is_full(workspace.root) and holds_blobs_too):
         return []
     remove_tree(output)
     return ["output/ was not stored, because the disk was full."]
-
-
-def _holds_blobs_too(backend: Backend) -> bool:
-    store, work = backend.blobs, backend.settings.home
-    return isinstance(store, DirectoryStore) and store.root.stat().st_dev == work.stat().st_dev

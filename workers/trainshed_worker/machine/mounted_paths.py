@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from trainshed import data_roots
+from trainshed.data_roots import DataRoots
 from trainshed.domain.errors import JobFailure
 from trainshed.domain.locations import Location
-from trainshed.settings import Settings
 from trainshed_worker.archives.messages import quoted
 
 
-def locate(settings: Settings, location: Location) -> Path:
+def locate(data_roots: DataRoots, location: Location) -> Path:
     """The real path of a file, or of a folder with something in it."""
     with _reporting_absence(location):
-        real = data_roots.follow(settings, location)
+        real = data_roots.follow(location)
         if real.is_file():
             return real
         with os.scandir(real) as entries:

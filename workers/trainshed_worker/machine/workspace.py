@@ -2,9 +2,12 @@
 
 import fcntl
 import os
+import secrets
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from trainshed.runtimes.cache import remove_tree, try_lock
@@ -73,6 +76,21 @@ def worker_directory(parent: Path, worker_id: str, bury: Callable[[str], None]) 
             fcntl.flock(gate, fcntl.LOCK_UN)
             yield own
             remove_tree(own)
+
+
+@contextmanager
+def seat(parent: Path) -> Iterator[str]:
+    """A name that the next worker to start here takes over, and that no two have at once."""
+    parent.mkdir(exist_ok=True)
+    for number in count():
+        # By host, since several machines may share a home folder.
+        with (parent / f"{socket.gethostname()}-{number}").open("a+") as file:
+            if try_lock(file.fileno()):
+                if not file.tell():
+                    print(secrets.token_hex(16), file=file, flush=True)
+                file.seek(0)
+                yield file.read().strip()
+                return
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """Carries a rank's spooled logs to Postgres and the blob store, at their pace rather than the program's."""
 
 import time
+from functools import partial
 
+from trainshed.control_plane.messages import LogBlob, LogTail, Report
+from trainshed.control_plane.protocol import Content
 from trainshed.schemas.logs import Stream
-from trainshed.services.common.backend import Backend
-from trainshed.services.jobs.leases import Claim
-from trainshed.services.storage import blobs
-from trainshed.services.telemetry import log_writing
-from trainshed_worker.machine import disks
+from trainshed_worker.link.rank_state import Control
 from trainshed_worker.reporting.spool import Spool
 
 MAX_TAIL_BYTES = 1024 * 1024
@@ -17,8 +16,8 @@ FIRST_GATHER_SECONDS = 5
 
 
 class LogShipper:
-    def __init__(self, backend: Backend, claim: Claim, stream: Stream, spool: Spool) -> None:
-        self._backend, self._claim, self._stream, self._spool = backend, claim, stream, spool
+    def __init__(self, control: Control, stream: Stream, spool: Spool) -> None:
+        self._control, self._stream, self._spool = control, stream, spool
         self._gathered = 0
         """Bytes that are in blobs."""
         self._sent = 0
@@ -35,13 +34,15 @@ class LogShipper:
         room = min(MAX_TAIL_BYTES, self._spool.tail_bytes)
         return self._spool.size - self._gathered > room or self._tail_chunks >= MAX_TAIL_CHUNKS
 
-    def append(self) -> None:
-        """Send new bytes to the live tail, which needs only Postgres."""
-        if not self.is_caught_up and not self._is_gathering_urgent():
-            start, data = self._spool.read(self._sent, MAX_TAIL_BYTES)
-            if start == self._sent:
-                log_writing.append(self._backend, self._claim, self._stream, start, data)
-                self._sent, self._tail_chunks = start + len(data), self._tail_chunks + 1
+    def new_tail(self) -> LogTail | None:
+        """New bytes for the live tail, which needs only Postgres. Call `mark_sent` once they are stored."""
+        if self.is_caught_up or self._is_gathering_urgent():
+            return None
+        start, data = self._spool.read(self._sent, MAX_TAIL_BYTES)
+        return LogTail(self._stream, start, data) if start == self._sent else None
+
+    def mark_sent(self, tail: LogTail) -> None:
+        self._sent, self._tail_chunks = tail.start + len(tail.data), self._tail_chunks + 1
 
     def gather_if_due(self) -> None:
         # The interval grows with the job's age, so that days of trickling output make a hundred blobs or so.
@@ -57,9 +58,14 @@ class LogShipper:
             # Bytes go when newer ones push them out of the tail, in the store or already in the spool.
             lost_until = start if start > self._gathered else 0
             self._gap_stop = max(self._gap_stop, stop - spool.tail_bytes, lost_until)
-            with disks.storing(self._backend):
-                blob = blobs.write(self._backend, "logs", [data], self._claim.rank)
-            gap = range(spool.head_bytes, self._gap_stop)
-            log_writing.gather(self._backend, self._claim, self._stream, start, blob, gap)
+            blob = self._control.write_blob(
+                Content("logs", partial(_from_offset, data), (self._stream, start, stop))
+            )
+            gathered = LogBlob(self._stream, start, blob, gap=(spool.head_bytes, self._gap_stop))
+            self._control.report(Report(log_blobs=[gathered]))
             self._gathered, self._sent, self._tail_chunks = stop, max(self._sent, stop), 0
             self._gathered_at = time.monotonic()
+
+
+def _from_offset(data: bytes, start: int) -> list[bytes]:
+    return [data[start:]]

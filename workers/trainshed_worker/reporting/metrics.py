@@ -1,14 +1,12 @@
-"""Numbers the metric points that a trainer reads, and holds them until Postgres has them."""
+"""Numbers the metric points that a trainer reads, and holds them until the service has them."""
 
+import time
 from collections import deque
-from datetime import UTC, datetime
+from collections.abc import Sequence
 from itertools import islice
 from threading import Lock
 
-from trainshed.services.common.backend import Backend
-from trainshed.services.jobs.leases import Claim
-from trainshed.services.telemetry import metrics
-from trainshed.services.telemetry.metrics import Sample
+from trainshed.control_plane.messages import Sample
 from trainshed.trainers.protocol import OutputReader, Progress
 
 MAX_NAMES = 1000
@@ -17,15 +15,14 @@ _BATCH = 2000
 
 
 class MetricRecorder:
-    def __init__(self, backend: Backend, claim: Claim) -> None:
-        self._backend, self._claim = backend, claim
-        self._leads = claim.rank.rank == 0
+    def __init__(self, leads: bool) -> None:
+        self._leads = leads
         self.reader = OutputReader()
         self._warnings: dict[str, None] = {}
         self._steps: dict[str, int] = {}
         self._count = 0
         self._lock = Lock()
-        self._unsent: deque[Sample] = deque(maxlen=MAX_BACKLOG)
+        self._unsent: deque[tuple[int, str, int, float, float]] = deque(maxlen=MAX_BACKLOG)
         self._sent_progress: Progress | None = None
 
     @property
@@ -33,7 +30,7 @@ class MetricRecorder:
         return [*self.reader.warnings, *self._warnings]
 
     def read(self, lines: str) -> None:
-        now, points = datetime.now(UTC), self.reader.read(lines)
+        now, points = time.monotonic(), self.reader.read(lines)
         for point in points if self._leads else ():
             if point.name not in self._steps and len(self._steps) == MAX_NAMES:
                 self._warnings[f"Only the first {MAX_NAMES} metric names were recorded."] = None
@@ -46,17 +43,19 @@ class MetricRecorder:
                     self._warnings[
                         "Metric points came faster than they could be stored; some were dropped."
                     ] = None
-                self._unsent.append(Sample(self._count, point.name, step, point.value, now))
+                self._unsent.append((self._count, point.name, step, point.value, now))
 
-    def ship(self) -> bool:
-        """Send one batch, and return whether more are waiting."""
+    def unsent(self) -> tuple[list[Sample], Progress | None]:
+        """The next batch, and the progress if it is new. Call `mark_sent` once they are stored."""
         progress = self.reader.progress if self._leads else None
         with self._lock:
             batch = list(islice(self._unsent, _BATCH))
-        if batch or progress != self._sent_progress:
-            metrics.record(self._backend, self._claim, batch, progress)
-            self._sent_progress = progress
+        now = time.monotonic()
+        samples = [Sample(seq, name, step, value, now - read_at) for seq, name, step, value, read_at in batch]
+        return samples, None if progress == self._sent_progress else progress
+
+    def mark_sent(self, samples: Sequence[Sample], progress: Progress | None) -> None:
+        self._sent_progress = progress or self._sent_progress
         with self._lock:
-            while batch and self._unsent and self._unsent[0].seq <= batch[-1].seq:
+            while samples and self._unsent and self._unsent[0][0] <= samples[-1].seq:
                 self._unsent.popleft()
-            return bool(self._unsent)

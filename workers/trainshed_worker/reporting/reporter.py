@@ -1,15 +1,14 @@
 """All that a rank reports while it runs: its phase, logs and metrics."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from trainshed.control_plane.messages import Report, Status
 from trainshed.domain.errors import TrainshedError
 from trainshed.schemas.logs import Stream
-from trainshed.services.common.backend import Backend
-from trainshed.services.jobs import attempts
-from trainshed.services.jobs.attempts import Status
-from trainshed_worker.link.rank_state import Control
+from trainshed_worker.link.rank_state import Control, seconds_since
 from trainshed_worker.reporting import excerpts
 from trainshed_worker.reporting.console import STDERR, STDOUT, Console
 from trainshed_worker.reporting.logs import LogShipper
@@ -22,16 +21,16 @@ SHIP_EVERY_SECONDS = 0.1
 class Reporter:
     """The program's thread only writes to this. `ship`, on another, does all the waiting."""
 
-    def __init__(self, backend: Backend, control: Control, directory: Path, console: Console | None) -> None:
-        self._backend, self._control, claim = backend, control, control.claim
+    def __init__(self, control: Control, directory: Path, log_limit: int, console: Console | None) -> None:
+        self._control, claim = control, control.claim
         self.phase = "staging"
         self.checkpoint_warning: str | None = None
         self.started: float | None = None
         self._announced: tuple[Status, float | None] = (Status(self.phase), None)
-        self.metrics = MetricRecorder(backend, claim)
-        self._log_limit = backend.settings.max_log_bytes
+        self.metrics = MetricRecorder(leads=claim.rank.rank == 0)
+        self._log_limit = log_limit
         self._spools = {stream: Spool(directory / stream, self._log_limit) for stream in Stream}
-        self._shippers = [LogShipper(backend, claim, stream, spool) for stream, spool in self._spools.items()]
+        self._shippers = [LogShipper(control, stream, spool) for stream, spool in self._spools.items()]
         self.tees = {}
         for stream, descriptor in ((Stream.STDOUT, STDOUT), (Stream.STDERR, STDERR)):
             prefix = f"[{claim.rank.job_id}] ".encode()
@@ -55,32 +54,35 @@ class Reporter:
         return all(shipper.is_caught_up for shipper in self._shippers)
 
     def ship(self) -> None:
-        """Postgres comes first, so that it goes on while the blob store is down."""
-        self._ship_status()
-        for shipper in self._shippers:
-            shipper.append()
-        self.metrics.ship()
+        """What needs only Postgres comes first, so that it goes on while the blob store is down."""
+        self._ship_news()
         for shipper in self._shippers:
             shipper.gather_if_due()
 
     def ship_the_rest(self) -> None:
         """The status and the live tail matter only if this is held up, since the rank's end comes next."""
-        while self.metrics.ship():
-            pass
+        while any(unsent := self.metrics.unsent()):
+            self._control.report(Report(samples=unsent[0], progress=unsent[1]))
+            self.metrics.mark_sent(*unsent)
         try:
             for shipper in self._shippers:
                 shipper.gather()
         except TrainshedError:
-            self._ship_status()
-            for shipper in self._shippers:
-                shipper.append()
+            self._ship_news()
             raise
 
-    def _ship_status(self) -> None:
+    def _ship_news(self) -> None:
         status, started = Status(self.phase, self._control.obstacle, self.warnings), self.started
+        tails = {shipper: tail for shipper in self._shippers if (tail := shipper.new_tail())}
+        samples, progress = self.metrics.unsent()
+        report = Report(log_tails=list(tails.values()), samples=samples, progress=progress)
         if (status, started) != self._announced:
-            attempts.report(self._backend, self._control.claim, status, started)
-            self._announced = (status, started)
+            report = replace(report, status=status, started_seconds_ago=seconds_since(started))
+        self._control.report(report)
+        self._announced = (status, started)
+        self.metrics.mark_sent(samples, progress)
+        for shipper, tail in tails.items():
+            shipper.mark_sent(tail)
 
     def excerpt(self) -> str:
         spools = (self._spools[stream] for stream in (Stream.STDERR, Stream.STDOUT))

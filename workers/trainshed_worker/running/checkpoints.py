@@ -8,9 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.domain.blobs import Blob
-from trainshed.domain.errors import JobFailure
-from trainshed.services.fleet import assignments
-from trainshed.services.storage import blobs
+from trainshed.domain.errors import BlobGone, JobFailure
 from trainshed_worker.context import RankContext
 from trainshed_worker.link import transfer
 from trainshed_worker.machine import disks, job_files
@@ -24,7 +22,7 @@ _MISSES_BEFORE_WARNING = 3
 
 class Checkpoints:
     def __init__(self, context: RankContext) -> None:
-        self._backend, self._control, self._workspace = context.backend, context.control, context.workspace
+        self._control, self._workspace = context.control, context.workspace
         self._reporter = context.reporter
         self._folder = context.workspace.paths().checkpoint
         self._saved: dict[str, JobFile] = {}
@@ -35,7 +33,7 @@ class Checkpoints:
 
     def restore(self, files: Mapping[str, Blob]) -> None:
         for name, blob in files.items():
-            path = transfer.download(self._backend, self._control, blob, self._folder / name)
+            path = transfer.download(self._control, blob, self._folder / name)
             self._saved[name] = JobFile(path, Fingerprint.of(path.stat()))
             self.stored[self._saved[name].fingerprint] = blob
 
@@ -49,8 +47,9 @@ class Checkpoints:
 
     def is_being_written(self) -> bool:
         with suppress(OSError, JobFailure):
-            lately = time.time_ns() - QUIET_SECONDS * 1e9
-            return any(file.fingerprint.modified_ns > lately for file in self.current().values())
+            # A time far ahead is from before the clock was set back.
+            now, lately = time.time_ns(), QUIET_SECONDS * 1e9
+            return any(abs(now - file.fingerprint.modified_ns) < lately for file in self.current().values())
         return True
 
     def save_while_running(self) -> None:
@@ -79,12 +78,18 @@ class Checkpoints:
             time.sleep(QUIET_SECONDS)
             if changed := _first_changed(links):
                 return changed
-            uploaded = transfer.upload(self._backend, self._control, private, links, self.stored)
+            uploaded = transfer.upload(self._control, private, links, self.stored)
             if changed := _first_changed(links):
                 return changed
-        assignments.save_checkpoint(self._backend, self._control.claim, uploaded)
+        self._control.plane.checkpoint(self._control.claim, uploaded, ())
         self._saved = files
         return None
+
+    def note_fault(self, error: Exception) -> None:
+        """For whatever `save_while_running` raised."""
+        if isinstance(error, BlobGone):
+            self.stored.clear()
+        self._reporter.checkpoint_warning = f"The checkpoint could not be saved: {error}"
 
     def _note_miss(self, changed: str | None) -> None:
         self._misses = self._misses + 1 if changed else 0
@@ -97,8 +102,9 @@ class Checkpoints:
 
     def _forget_all_but(self, files: Sequence[JobFile]) -> None:
         """Or the copies that were never published would pile up for as long as the job runs."""
-        stale = self.stored.keys() - {file.fingerprint for file in files}
-        blobs.abandon(self._backend, [self.stored.pop(fingerprint).key for fingerprint in stale])
+        if stale := self.stored.keys() - {file.fingerprint for file in files}:
+            unused = [self.stored.pop(fingerprint).key for fingerprint in stale]
+            self._control.plane.checkpoint(self._control.claim, None, unused)
 
 
 def _link(file: JobFile, target: Path) -> JobFile:

@@ -4,20 +4,18 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
+from trainshed.control_plane.messages import Ending, Report
+from trainshed.control_plane.work import Assignment
 from trainshed.domain.blobs import Folder
-from trainshed.domain.errors import TrainshedError
-from trainshed.domain.states import Outcome, Reason
+from trainshed.domain.errors import BlobGone, Superseded, TrainshedError
+from trainshed.domain.states import WORKER_STOPPED, Outcome, Reason
 from trainshed.runtimes.cache import remove_tree
-from trainshed.services.fleet import assignments, workers
-from trainshed.services.jobs import attempts, leases
-from trainshed.services.jobs.attempts import Ending
-from trainshed.services.jobs.leases import Superseded
 from trainshed_worker import staging
 from trainshed_worker.context import Host, RankContext
 from trainshed_worker.environments import provision
 from trainshed_worker.link import transfer
-from trainshed_worker.link.gangs import Seat
-from trainshed_worker.link.rank_state import Control, Repeater, Stopped
+from trainshed_worker.link.gangs import Rendezvous
+from trainshed_worker.link.rank_state import Control, Repeater, Stopped, seconds_since
 from trainshed_worker.machine import disks, job_files
 from trainshed_worker.machine.job_files import JobFile
 from trainshed_worker.machine.workspace import Workspace
@@ -31,32 +29,23 @@ log = logging.getLogger(__name__)
 
 
 def run_rank(host: Host, control: Control) -> None:
-    backend, claim, rank = host.backend, control.claim, control.claim.rank
+    plane, claim, rank = host.plane, control.claim, control.claim.rank
     try:
-        control.persist(lambda: leases.take(backend, claim, host.profile.id))
+        assignment = control.retry_during_outage(lambda: plane.claim(claim))
     except Superseded:
-        return  # a doubled message, or a job cancelled since it was sent
+        return  # a doubled message, a job cancelled since it was sent, or one that could not be assigned
     control.claimed = True
     log.info("%s: attempt %d begins", rank.job_id, rank.attempt)
     workspace = Workspace(host.directory / f"{rank.job_id}-{rank.attempt}-{rank.rank}")
-    ending = Ending(Outcome.SUCCEEDED)
+    ending, run = Ending(Outcome.SUCCEEDED), None
     try:
-        with _blamed_on(ending), ExitStack() as cleanup:
-            assignment = control.persist(lambda: assignments.load(backend, claim))
-            workspace.create()
-            reporter = Reporter(backend, control, workspace.private, host.console)
-            cleanup.callback(reporter.close)
-            seat = Seat(backend, control, assignment.nodes, host.profile.address)
-            cleanup.callback(seat.close)
-            gpus = cleanup.enter_context(host.gpus.lend(assignment.resources.gpus, control.check))
-            context = RankContext(
-                backend, host.sandbox, control, assignment, workspace, reporter, seat, gpus, cleanup
-            )
-            _Run(context, ending).carry_out()
-        if control.stop_reason is attempts.WORKER_STOPPED:
-            # The heartbeat may not have said so yet, and the job would be placed right back here.
-            control.persist(lambda: workers.drain(backend, host.profile.id))
-        control.persist(lambda: attempts.finish(backend, claim, ending))
+        with _record_failure_in(ending), ExitStack() as cleanup:
+            run = _Run(_set_up(host, control, assignment, workspace, cleanup), ending)
+            run.carry_out()
+        if control.stop_reason is WORKER_STOPPED:
+            # The service may not know yet, and the job would be placed right back here.
+            control.retry_during_outage(plane.drain)
+        _finish(control, ending, run)
         log.info("%s: attempt %d %s", rank.job_id, rank.attempt, ending.outcome)
     except Superseded:
         log.warning("%s: attempt %d was given up for lost, and publishes nothing", rank.job_id, rank.attempt)
@@ -64,12 +53,41 @@ def run_rank(host: Host, control: Control) -> None:
         remove_tree(workspace.root)
 
 
+def _set_up(
+    host: Host, control: Control, assignment: Assignment, workspace: Workspace, cleanup: ExitStack
+) -> RankContext:
+    workspace.create()
+    reporter = Reporter(control, workspace.private, assignment.limits.max_log_bytes, host.console)
+    cleanup.callback(reporter.close)
+    rendezvous = Rendezvous(control, assignment.nodes, host.profile.address)
+    cleanup.callback(rendezvous.close)
+    gpus = cleanup.enter_context(host.gpus.lend(assignment.resources.gpus, control.check))
+    return RankContext(
+        host.settings, host.driver, control, assignment, workspace, reporter, rendezvous, gpus, cleanup
+    )
+
+
+def _finish(control: Control, ending: Ending, run: "_Run | None") -> None:
+    def publish() -> None:
+        ending.started_seconds_ago = seconds_since(run.started if run else None)
+        control.plane.finish(control.claim, ending)
+
+    try:
+        control.retry_during_outage(publish)
+    except BlobGone:
+        # A file was stored as part of a checkpoint, which has since been replaced and swept.
+        assert run is not None
+        run.upload_again()
+        control.retry_during_outage(publish)
+
+
 class _Run:
     def __init__(self, context: RankContext, ending: Ending) -> None:
         self._context, self._ending = context, ending
         self._control, self._reporter = context.control, context.reporter
         self._checkpoints = checkpoints.Checkpoints(context)
-        self._grace_seconds = context.backend.settings.stop_grace_seconds
+        self._grace_seconds = context.limits.stop_grace_seconds
+        self._uploads: dict[Folder, Mapping[str, JobFile]] = {}
         self._runtime: provision.Provided | None = None
         self._mask = Mask(context.assignment.secrets.values())
         self._steps = Steps(context, self._mask, self._checkpoints)
@@ -80,12 +98,12 @@ class _Run:
         """Whatever goes wrong, the outputs and logs are still stored."""
         with (
             Repeater(self._control, self._reporter.ship, SHIP_EVERY_SECONDS),
-            _blamed_on(self._ending),
+            _record_failure_in(self._ending),
         ):
             self._checkpoints.restore(self._context.assignment.checkpoint)
             staged = staging.stage(self._context)
             self._ending.warnings += staged.warnings
-            with _blamed_on(self._ending):
+            with _record_failure_in(self._ending):
                 self._run(staged)
             self._make_room_if_full()
             self._warn_the_gang()
@@ -96,11 +114,21 @@ class _Run:
                 self._collect(staged)
         self._make_room_if_full()
         self._warn_the_gang()
-        with _blamed_on(self._ending):
-            self._control.persist(self._reporter.ship_the_rest, grace_seconds=self._grace_seconds)
-        self._ending.started = self._reporter.started
+        with _record_failure_in(self._ending):
+            self._control.retry_during_outage(self._reporter.ship_the_rest, grace_seconds=self._grace_seconds)
         self._ending.log_complete = self._reporter.is_log_complete
         self._ending.warnings += self._reporter.warnings
+
+    @property
+    def started(self) -> float | None:
+        return self._reporter.started
+
+    def upload_again(self) -> None:
+        self._checkpoints.stored.clear()
+        for folder, files in self._uploads.items():
+            if self._ending.files.pop(folder, None):
+                with _record_failure_in(self._ending):
+                    self._upload(folder, files)
 
     @property
     def _is_disk_full(self) -> bool:
@@ -108,23 +136,30 @@ class _Run:
 
     def _make_room_if_full(self) -> None:
         if self._is_disk_full:
-            self._ending.warnings += disks.make_room(self._context.backend, self._context.workspace)
+            self._ending.warnings += disks.make_room(
+                self._context.workspace, self._control.shares_disk_with_blobs
+            )
 
     def _warn_the_gang(self) -> None:
         context, control = self._context, self._control
         if context.assignment.nodes == 1 or self._ending.outcome is Outcome.SUCCEEDED:
             return
         control.note_trouble()
-        control.persist(lambda: attempts.report_trouble(context.backend, control.claim, control.troubled_for))
+        control.retry_during_outage(
+            lambda: control.report(Report(trouble_seconds_ago=seconds_since(control.trouble_at)))
+        )
 
     def _run(self, staged: Staged) -> None:
         context, plan = self._context, staged.plan
         self._runtime = provision.provide(context, plan.runtime)
         commands = staging.commands(context, staged, self._runtime)
         self._checkpoints.select = plan.select_checkpoint if self._leads else lambda names: ()
-        context.seat.wait_for_the_others()
-        with Repeater(self._control, self._checkpoints.save_while_running, checkpoints.LOOK_EVERY_SECONDS):
-            with _blamed_on(self._ending):
+        context.rendezvous.wait_for_the_others()
+        saver = self._checkpoints
+        with Repeater(
+            self._control, saver.save_while_running, checkpoints.LOOK_EVERY_SECONDS, saver.note_fault
+        ):
+            with _record_failure_in(self._ending):
                 self._steps.run(plan, commands)
             self._ending.exit_code = self._steps.exit_code
             # Now, since leaving this block waits for any checkpoint that is being uploaded.
@@ -133,7 +168,7 @@ class _Run:
 
     def _collect(self, staged: Staged) -> None:
         ending, workspace = self._ending, self._context.workspace
-        with _blamed_on(ending):
+        with _record_failure_in(ending):
             try:
                 ending.result = collection.read_result(workspace, staged, self._mask)
             except (ValueError, RecursionError) as error:
@@ -141,7 +176,7 @@ class _Run:
             outputs = job_files.list_folder(workspace.job, workspace.paths().output)
             ending.warnings += outputs.warnings
             self._upload(Folder.OUTPUT, outputs.files)
-        with _blamed_on(ending):
+        with _record_failure_in(ending):
             if self._steps.left_a_whole_checkpoint and (checkpoint := self._checkpoints.current()):
                 self._upload(Folder.CHECKPOINT, checkpoint)
                 self._reporter.checkpoint_warning = None
@@ -153,12 +188,13 @@ class _Run:
             self._upload(Folder.MODEL, model.files)
 
     def _upload(self, folder: Folder, files: Mapping[str, JobFile]) -> None:
-        backend, boundary = self._context.backend, self._context.workspace.job
+        boundary = self._context.workspace.job
         if not files:
             return
+        self._uploads[folder] = files
         try:
-            self._ending.files[folder] = self._control.persist(
-                lambda: transfer.upload(backend, self._control, boundary, files, self._checkpoints.stored),
+            self._ending.files[folder] = self._control.retry_during_outage(
+                lambda: transfer.upload(self._control, boundary, files, self._checkpoints.stored),
                 grace_seconds=self._grace_seconds,
             )
         except Stopped:
@@ -167,7 +203,7 @@ class _Run:
 
 
 @contextmanager
-def _blamed_on(ending: Ending) -> Iterator[None]:
+def _record_failure_in(ending: Ending) -> Iterator[None]:
     """Turn an exception into the rank's outcome. The first cause stands."""
     try:
         yield

@@ -2,7 +2,6 @@
 
 import signal
 from collections.abc import Sequence
-from pathlib import Path
 
 from trainshed.domain.errors import JobFailure
 from trainshed.trainers.protocol import Plan
@@ -35,9 +34,10 @@ class Steps:
             control.check()
             reporter.begin_step(step.phase)
             self.left_a_whole_checkpoint = False
-            ended = self._supervise(plan, command)
+            disk = disks.DiskWatch(command.writable)
+            ended = self._supervise(plan, command, disk)
             self.exit_code, excerpt = ended.code, reporter.excerpt()
-            if failure := _resource_failure(command, ended, excerpt):
+            if failure := _resource_failure(command, ended, excerpt, disk):
                 raise failure
             self.left_a_whole_checkpoint = self._is_whole(ended)
             if plan.reader.failure is not None:
@@ -47,7 +47,7 @@ class Steps:
             if failure := _status_failure(command, ended, excerpt):
                 raise failure
 
-    def _supervise(self, plan: Plan, command: Command) -> Exit:
+    def _supervise(self, plan: Plan, command: Command, disk: disks.DiskWatch) -> Exit:
         context = self._context
 
         def stop_wanted() -> bool:
@@ -59,10 +59,14 @@ class Steps:
 
         # A gang's ranks are signalled together, or rank 0 would lose its peers before it could save.
         patience = _PATIENCE_SECONDS if context.assignment.nodes == 1 else 0
-        grace = context.backend.settings.stop_grace_seconds
+        grace = context.limits.stop_grace_seconds
         policy = StopPolicy(stop_wanted, plan.stop_signal, grace, is_writing, patience)
         ended = supervise(
-            context.sandbox, command, {name: each.write for name, each in self._streams.items()}, policy
+            context.driver,
+            command,
+            {name: each.write for name, each in self._streams.items()},
+            policy,
+            disk.look,
         )
         for name, stream in self._streams.items():
             stream.flush()
@@ -76,7 +80,9 @@ class Steps:
         return ended.code <= _SIGNALLED_ABOVE or ended.signalled_at_rest
 
 
-def _resource_failure(command: Command, ended: Exit, excerpt: str) -> JobFailure | None:
+def _resource_failure(
+    command: Command, ended: Exit, excerpt: str, disk: disks.DiskWatch
+) -> JobFailure | None:
     """Ask this first: a program that runs out of memory or disk gives all kinds of other causes."""
     if ended.excess_use_mb:
         return JobFailure(
@@ -85,10 +91,7 @@ def _resource_failure(command: Command, ended: Exit, excerpt: str) -> JobFailure
             f"{command.memory_mb} MB. Raise `resources.memory_mb`, or use less.\n{excerpt}",
         )
     failed = ended.code != 0 and not ended.stopped
-    folders = filter(Path.exists, command.writable)
-    signs = [failed, disks.is_blamed(excerpt), any(map(disks.is_full, folders))]
-    # Any two, since a shell script carries on after a write has failed, and leaves half a model.
-    return disks.failure(excerpt) if sum(signs) >= 2 else None
+    return disks.failure(excerpt) if disk.is_to_blame(failed, excerpt) else None
 
 
 def _status_failure(command: Command, ended: Exit, excerpt: str) -> JobFailure | None:

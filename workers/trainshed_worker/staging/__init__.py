@@ -29,7 +29,7 @@ def stage(context: RankContext) -> Staged:
 def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Command]:
     """One for each of the plan's steps."""
     workspace, plan = context.workspace, staged.plan
-    basics = variables.basics(context.backend.settings, workspace, runtime.programs)
+    basics = variables.basics(context.settings, workspace, runtime.programs)
     readable = [workspace.inputs, *runtime.readable, *plan.readable, *variables.certificate_paths(basics)]
     env = {**basics, **runtime.env, **plan.env, **context.assignment.secrets}
     return [

@@ -6,13 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainshed import data_roots
 from trainshed.control_plane.work import Contents
 from trainshed.domain.blobs import Blob, NamedBlob
 from trainshed.domain.locations import Location
 from trainshed_worker import archives
 from trainshed_worker.context import RankContext
-from trainshed_worker.drivers.sandbox import NoSandbox
 from trainshed_worker.environments import caching
 from trainshed_worker.link import transfer
 from trainshed_worker.machine import mounted_paths
@@ -47,7 +45,7 @@ def provide(context: RankContext, contents: Contents) -> Data:
     """Put together once, and shared by every job on this machine that reads the same content."""
     splits = {name: _uploaded(context, blob) for name, blob in contents.tars.items()}
     for name, url in contents.urls.items():
-        location = data_roots.admit(context.backend.settings, url)
+        location = context.data_roots.admit(url)
         listing = contents.listings.get(name)
         splits[name] = _pinned(context, location, listing) if listing else _mounted(context, location)
 
@@ -73,7 +71,7 @@ def _uploaded(context: RankContext, tar: Blob) -> _Split:
 
 def _pinned(context: RankContext, location: Location, blob: Blob) -> _Split:
     def fetch_listing(directory: Path) -> None:
-        transfer.download(context.backend, context.control, blob, directory / "listing")
+        transfer.download(context.control, blob, directory / "listing")
 
     listing = _cached(context, blob.sha256, fetch_listing) / "listing"
     # Also when all is in the cache, or the outcome would depend on which worker got the job.
@@ -85,7 +83,7 @@ def _pinned(context: RankContext, location: Location, blob: Blob) -> _Split:
 
 
 def _mounted(context: RankContext, location: Location) -> _Split:
-    real = mounted_paths.locate(context.backend.settings, location)
+    real = mounted_paths.locate(context.data_roots, location)
     inner = location.path.name if real.is_file() else "."
 
     def make_mount_point(folder: Path) -> None:
@@ -96,14 +94,13 @@ def _mounted(context: RankContext, location: Location) -> _Split:
         (folder / inner).parent.mkdir(exist_ok=True)
         (folder / inner).symlink_to(real)
 
-    if not isinstance(context.sandbox, NoSandbox):
+    if context.driver.can_mount:
         return _Split(f"mount {inner}", make_mount_point, {inner: real})
-    mounted_paths.count_files(
-        real, context.control.check
-    )  # nothing else would stop a link that was added since
+    # Nothing else would stop a link that was added since.
+    mounted_paths.count_files(real, context.control.check)
     return _Split(f"link {inner!r} {real}", link)
 
 
 def _cached(context: RankContext, content: str, build: Callable[[Path], None]) -> Path:
     name = hashlib.sha256(content.encode()).hexdigest()[:32]
-    return caching.use(context, context.backend.settings.cache_dir / "datasets" / name, build)
+    return caching.use(context, context.settings.cache_dir / "datasets" / name, build)

@@ -11,15 +11,15 @@ from trainshed_worker.staging.staged import Staged
 
 
 def stage(context: RankContext, work: Import) -> Staged:
-    settings, paths = context.backend.settings, context.workspace.paths()
+    limits, paths = context.limits, context.workspace.paths()
     order = Order(
         url=work.url,
         name=work.name,
         sha256=work.sha256,
-        allowed_networks=settings.allowed_networks,
-        max_bytes=settings.max_upload_bytes,
-        timeout_seconds=settings.import_timeout_seconds,
-        backoff_seconds=settings.retry_backoff_seconds,
+        allowed_networks=limits.allowed_networks,
+        max_bytes=limits.max_upload_bytes,
+        timeout_seconds=limits.import_timeout_seconds,
+        backoff_seconds=limits.retry_backoff_seconds,
         scratch=paths.scratch,
         destination=paths.model / "content",
     )

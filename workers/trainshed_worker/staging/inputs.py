@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
-from trainshed.control_plane.work import Model
+from trainshed.control_plane.work import Limits, Model
 from trainshed.domain.blobs import NamedBlob
-from trainshed.settings import Settings
 from trainshed.trainers.protocol import Plan
 from trainshed_worker import archives
 from trainshed_worker.context import RankContext
@@ -18,31 +17,29 @@ def place_code(context: RankContext, plan: Plan, datafiles: Mapping[str, NamedBl
     if plan.code_datafile_id is None:
         return []
     code = context.workspace.paths().code
-    warnings = unpack(context, datafiles[plan.code_datafile_id], code, limits(context.backend.settings))
+    warnings = unpack(context, datafiles[plan.code_datafile_id], code, limits(context.limits))
     return warnings + _wrapper_warning(code, plan)
 
 
 def place_model(context: RankContext, model: Model | None, folder: Path) -> list[str]:
     """Return the paths of its files within `folder`."""
     if isinstance(model, NamedBlob):
-        unpack(context, model, folder, limits(context.backend.settings))
+        unpack(context, model, folder, limits(context.limits))
     elif model is not None:
         for name, blob in model.items():
-            transfer.download(context.backend, context.control, blob, folder / name)
+            transfer.download(context.control, blob, folder / name)
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
 def unpack(context: RankContext, file: NamedBlob, destination: Path, limits: archives.Limits) -> list[str]:
-    source = transfer.download(
-        context.backend, context.control, file.blob, context.workspace.private / "download"
-    )
+    source = transfer.download(context.control, file.blob, context.workspace.private / "download")
     warnings = archives.unpack(source, file.name, destination, limits, context.control.check)
     source.unlink(missing_ok=True)
     return warnings
 
 
-def limits(settings: Settings) -> archives.Limits:
-    return archives.Limits(settings.max_unpacked_bytes, settings.max_archive_entries)
+def limits(service: Limits) -> archives.Limits:
+    return archives.Limits(service.max_unpacked_bytes, service.max_archive_entries)
 
 
 def _wrapper_warning(code: Path, plan: Plan) -> list[str]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
-from trainshed import data_roots
 from trainshed.control_plane.work import Preparation
 from trainshed.domain.blobs import NamedBlob
 from trainshed.domain.datasets import LISTING_SUFFIX, DatasetFormat, DatasetSummary
@@ -26,9 +25,9 @@ from trainshed_worker.staging.staged import Staged
 
 
 def stage(context: RankContext, work: Preparation) -> Staged:
-    settings, paths = context.backend.settings, context.workspace.paths()
-    intake = Intake(inputs.limits(settings))
-    locations = {name: data_roots.admit(settings, url) for name, url in work.urls.items()}
+    limits, paths = context.limits, context.workspace.paths()
+    intake = Intake(inputs.limits(limits))
+    locations = {name: context.data_roots.admit(url) for name, url in work.urls.items()}
     sources = {name: _fetch_datafiles(context, files) for name, files in work.splits.items()}
     counts = {}
     for name, location in locations.items():
@@ -45,7 +44,7 @@ def stage(context: RankContext, work: Preparation) -> Staged:
         paths.scratch,
         paths.model,
         work.images,
-        settings.max_image_pixels,
+        limits.max_image_pixels,
         DatasetSummary(counts, warnings=intake.warnings.as_list()),
     )
     request_file = context.workspace.inputs / "request.json"
@@ -67,7 +66,7 @@ def _fetch_datafiles(context: RankContext, files: Sequence[NamedBlob]) -> list[S
     sources = [Source(context.workspace.inputs / file.blob.sha256, file.name) for file in files]
     for file, source in zip(files, sources, strict=True):
         if not source.path.exists():
-            transfer.download(context.backend, context.control, file.blob, source.path)
+            transfer.download(context.control, file.blob, source.path)
     return sources
 
 
@@ -86,7 +85,7 @@ def _survey(context: RankContext, name: str, location: Location, intake: Intake)
         listing = context.workspace.paths().model / f"{name}{LISTING_SUFFIX}"
         count = listings.pin(context, location, intake, listing)
     else:
-        real = mounted_paths.locate(context.backend.settings, location)
+        real = mounted_paths.locate(context.data_roots, location)
         count = mounted_paths.count_files(real, context.control.check)
     if not count:
         message = f"The split {quoted(name)} holds no files: there are none under {quoted(str(location))}."

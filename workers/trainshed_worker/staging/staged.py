@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainshed.services.jobs.attempts import Ending
+from trainshed.control_plane.messages import Ending
 from trainshed.trainers.protocol import Plan
 
 MAX_RESULT_BYTES = 256 * 1024

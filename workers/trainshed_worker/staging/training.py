@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from trainshed.control_plane.work import Training
 from trainshed.domain.datasets import DatasetFormat
-from trainshed.services.training import solvers
 from trainshed.trainers.protocol import Site
 from trainshed_worker.context import RankContext
 from trainshed_worker.environments import sagemaker, variables
@@ -14,7 +13,7 @@ from trainshed_worker.staging.staged import Staged
 
 def stage(context: RankContext, work: Training) -> Staged:
     assignment, ingredients, facts = context.assignment, work.ingredients, work.ingredients.dataset
-    gang = context.seat.meet()
+    gang = context.rendezvous.meet()
     data = datasets.provide(context, work.data) if work.data else None
     paths = context.workspace.paths(data.directory if data else None)
     if gang.nodes > 1 and facts is not None and facts.format is DatasetFormat.LINES:
@@ -22,8 +21,10 @@ def stage(context: RankContext, work: Training) -> Staged:
     init = inputs.place_model(context, work.init, paths.init)
     site = Site(paths, sorted(assignment.checkpoint), init, gang, assignment.resources.gpus)
 
-    plan = context.control.persist(
-        lambda: ingredients.trainer.plan(solvers.recipe(context.backend, ingredients, gang.nodes), site),
+    plan = context.control.retry_during_outage(
+        lambda: ingredients.trainer.plan(
+            ingredients.recipe(context.settings, context.control.read_blob, gang.nodes), site
+        ),
         grace_seconds=0,
     )
     if plan.reads_shard and paths.shard != paths.data:

@@ -11,7 +11,7 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
-from trainshed.domain.errors import InvalidInput, TooLarge
+from trainshed.domain.errors import Deadlock, InvalidInput, TooLarge
 from trainshed.domain.fields import MAX_JSON_DEPTH, require_storable
 
 MAX_JSON_BYTES = 5 * 1024 * 1024
@@ -29,7 +29,11 @@ class StrictRoute(APIRoute):
             self._check_query(request)
             if self.body_field is not None:
                 request = await _JsonRequest.read(request)
-            return await handle(request)
+            try:
+                return await handle(request)
+            except Deadlock:
+                # Its transaction was undone. An upload cannot be read twice, but `Once` has rerun that.
+                return await handle(request)
 
         return handle_strictly
 

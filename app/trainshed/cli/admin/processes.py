@@ -43,7 +43,7 @@ def worker(
     with _loading():
         from trainshed import structured_logs
         from trainshed.settings import Settings, load
-        from trainshed_worker.agent.main import work
+        from trainshed_worker.agent.celery_worker import work
         from trainshed_worker.reporting.console import Console, ConsoleHandler
 
     settings = load(Settings)

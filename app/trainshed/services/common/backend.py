@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+from trainshed.data_roots import DataRoots
 from trainshed.settings import Settings
 from trainshed.store import schema
 from trainshed.store.blobs import open_store
@@ -18,6 +19,7 @@ class Backend:
         self.database = Database(settings.required("database_url"), settings.lease_seconds)
         self.broker = Broker(settings.required("redis_url"))
         self.blobs = open_store(settings.required("blob_url"))
+        self.data_roots = DataRoots.of(settings)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from sqlalchemy import delete, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
-from trainshed.domain.errors import InvalidInput, Unauthenticated
+from trainshed.domain.errors import Deadlock, InvalidInput, Unauthenticated
 from trainshed.schemas.common import Document
 from trainshed.services.common import access, vault
 from trainshed.services.common.access import Caller
@@ -58,7 +58,7 @@ class Once:
                     created = insert_rows(tx)
                     if record is not None:
                         record.document = created.model_dump_json(exclude={"token"})
-            except _Overtaken:
+            except (_Overtaken, Deadlock):
                 continue
             return created
         return document.model_validate_json(first)

@@ -6,7 +6,7 @@ import time
 from sqlalchemy import select
 
 from trainshed.domain.blobs import Blob, NamedBlob
-from trainshed.domain.errors import InvalidInput, NotReady, TooLarge
+from trainshed.domain.errors import BlobGone, InvalidInput, NotReady, TooLarge, Unavailable
 from trainshed.domain.ids import new_id
 from trainshed.domain.states import JobState
 from trainshed.schemas.common import Page, Readiness
@@ -79,7 +79,10 @@ class DatafileUpload:
 
         def insert_rows(tx: Transaction) -> Datafile:
             quotas.take_room(tx, self._once.caller, blob.size)
-            blobs.adopt(tx, [blob.key])
+            try:
+                blobs.adopt(tx, [blob.key])
+            except BlobGone as error:
+                raise Unavailable(error.message) from None  # so that clients send it again by themselves
             owner = access.ownership(self._backend, self._once.caller, query.visibility)
             row = DatafileRow(id=new_id("df"), name=query.name, **owner, **blob.columns)
             tx.add(row)

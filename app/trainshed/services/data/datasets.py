@@ -2,7 +2,6 @@
 
 from pydantic import TypeAdapter
 
-from trainshed import data_roots
 from trainshed.control_plane.work import Contents, Preparation
 from trainshed.domain.blobs import Folder
 from trainshed.domain.datasets import (
@@ -67,7 +66,7 @@ def _require_permitted_urls(backend: Backend, request: DatasetRequest) -> None:
     for name, split in request.splits.items():
         try:
             if split.url is not None:
-                data_roots.admit(backend.settings, split.url)
+                backend.data_roots.admit(split.url)
         except JobFailure as refusal:
             raise InvalidInput(f"splits.{name}.url", refusal.message) from None
 

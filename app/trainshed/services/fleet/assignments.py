@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from trainshed.control_plane.work import (
     Assignment,
+    Limits,
     Model,
     Predicting,
     Training,
@@ -16,8 +17,6 @@ from trainshed.services.accounts import secrets
 from trainshed.services.common import uses
 from trainshed.services.common.backend import Backend
 from trainshed.services.data import datafiles, datasets, imports
-from trainshed.services.jobs import leases
-from trainshed.services.jobs.leases import Claim
 from trainshed.services.storage import artifacts
 from trainshed.services.training import solvers
 from trainshed.store.database import Transaction
@@ -26,17 +25,21 @@ from trainshed.store.tables.datafiles import ImportRow
 from trainshed.store.tables.predictions import PredictionRow
 
 
-def load(backend: Backend, claim: Claim) -> Assignment:
-    with backend.transaction() as tx:
-        job, _ = leases.hold(tx, claim)
-        solver = tx.get(SolverRow, job.solver_id) if job.solver_id else None
-        resumes = job.attempt > 1 or job.retry_of is not None
-        checkpoint = artifacts.contents(tx, job.id, Folder.CHECKPOINT) if resumes else {}
-        work, variables = _work(backend, tx, job), secrets.for_job(backend, tx, job)
-        return Assignment(_realm(tx, job, solver), job.nodes, Resources.of(job), work, checkpoint, variables)
+def load(backend: Backend, tx: Transaction, job: JobRow) -> Assignment:
+    solver = tx.get(SolverRow, job.solver_id) if job.solver_id else None
+    resumes = job.attempt > 1 or job.retry_of is not None
+    return Assignment(
+        cache_owner=_cache_owner(tx, job, solver),
+        nodes=job.nodes,
+        resources=Resources.of(job),
+        limits=Limits.of(backend.settings, backend.data_roots),
+        work=_work(backend, tx, job),
+        checkpoint=artifacts.contents(tx, job.id, Folder.CHECKPOINT) if resumes else {},
+        secrets=secrets.for_job(backend, tx, job),
+    )
 
 
-def _realm(tx: Transaction, job: JobRow, solver: SolverRow | None) -> str:
+def _cache_owner(tx: Transaction, job: JobRow, solver: SolverRow | None) -> str:
     authors = [solver.user_id] if solver else []
     if isinstance(job, PredictionRow):
         trained = tx.get_one(JobRow, job.training_job_id)
@@ -79,9 +82,3 @@ def _model(tx: Transaction, job_id: str, field: str) -> Mapping[str, Blob]:
     if model := artifacts.contents(tx, job_id, Folder.MODEL):
         return model
     raise JobFailure("input_failed", f"The job {job_id}, which `{field}` names, left no model.")
-
-
-def save_checkpoint(backend: Backend, claim: Claim, files: Mapping[str, Blob]) -> None:
-    with backend.transaction() as tx:
-        job, _ = leases.hold(tx, claim)
-        artifacts.replace(backend, tx, job.id, Folder.CHECKPOINT, files)

@@ -1,26 +1,20 @@
 """How the ranks of a multi-node attempt find each other, and learn that all are ready."""
 
 import hashlib
+from collections.abc import Sequence
 from ipaddress import ip_address
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
+from trainshed.control_plane.messages import Claim, Meeting
 from trainshed.domain.errors import JobFailure
 from trainshed.services.common.backend import Backend
 from trainshed.services.jobs import leases
-from trainshed.services.jobs.leases import Claim
 from trainshed.store.tables import NOW, RankRow, WorkerRow
 from trainshed.trainers.protocol import Gang
 
 
-def announce_port(backend: Backend, claim: Claim, port: int) -> None:
-    """For rank 0."""
-    with backend.transaction() as tx:
-        leases.hold(tx, claim)[1].port = port
-
-
-def find(backend: Backend, claim: Claim) -> Gang | None:
-    """None until rank 0 has announced its port."""
+def meet(backend: Backend, claim: Claim, port: int | None, is_staged: bool) -> Meeting:
     members = (
         select(RankRow, WorkerRow)
         .join(WorkerRow, WorkerRow.id == RankRow.worker_id)
@@ -28,9 +22,16 @@ def find(backend: Backend, claim: Claim) -> Gang | None:
         .order_by(RankRow.rank)
     )
     with backend.transaction() as tx:
-        leases.hold(tx, claim)
+        _, own = leases.hold(tx, claim)
+        own.port = own.port or port
+        if is_staged:
+            own.staged_at = own.staged_at or NOW
         found = tx.execute(members).all()
-    first, workers = found[0][0], [worker for _, worker in found]
+        first, all_staged = found[0][0], all(rank.staged_at for rank, _ in found)
+    return Meeting(_gang(claim.rank.rank, first, [worker for _, worker in found]), all_staged)
+
+
+def _gang(rank: int, first: RankRow, workers: Sequence[WorkerRow]) -> Gang | None:
     if first.port is None:
         return None
     if len({worker.host for worker in workers}) > 1:
@@ -42,16 +43,4 @@ def find(backend: Backend, claim: Claim) -> Gang | None:
                     "cannot reach. Set TRAINSHED_WORKER_ADDRESS there.",
                 )
     id = int.from_bytes(hashlib.sha256(f"{first.claim}".encode()).digest()[:7])
-    rank = claim.rank.rank
     return Gang(rank, len(workers), workers[rank].address, workers[0].address, first.port, id)
-
-
-def report_staged(backend: Backend, claim: Claim) -> bool:
-    """Return whether every rank has."""
-    with backend.transaction() as tx:
-        job, rank = leases.hold(tx, claim)
-        rank.staged_at = rank.staged_at or NOW
-        staged = select(func.count(RankRow.staged_at)).where(
-            RankRow.job_id == job.id, RankRow.attempt == rank.attempt
-        )
-        return tx.scalar(staged) == job.nodes

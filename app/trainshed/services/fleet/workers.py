@@ -1,14 +1,14 @@
 """Workers joining, reporting and leaving."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, case, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from trainshed.control_plane.messages import Profile
 from trainshed.domain.errors import Conflict, NotFound
-from trainshed.domain.resources import Ability, Resources
-from trainshed.domain.states import Outcome, RankState, WorkerState
+from trainshed.domain.resources import Resources
+from trainshed.domain.states import WORKER_LOST, Outcome, WorkerState
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.workers import Capacity, Worker
 from trainshed.services.common import pages
@@ -20,43 +20,38 @@ from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import NOW, RankRow, WorkerRow
 
 IS_PRESENT = WorkerRow.state.in_([WorkerState.ACTIVE, WorkerState.DRAINING])
+_IS_THE_PRESENT_ONE = (WorkerRow.id == bindparam("worker")) & IS_PRESENT
+_SEEN = update(WorkerRow).where(_IS_THE_PRESENT_ONE).values(seen_at=NOW)
+_STATE = select(WorkerRow.state).where(_IS_THE_PRESENT_ONE)
 
 
-@dataclass(frozen=True)
-class Profile:
-    id: str
-    host: str
-    pid: int
-    address: str
-    isolation: str
-    capacity: Resources
-    abilities: frozenset[Ability]
-
-
-def report_alive(backend: Backend, id: str) -> WorkerState | None:
-    """Return None if the worker has been taken for lost, and must join again."""
-    seen = update(WorkerRow).where(WorkerRow.id == id, IS_PRESENT).values(seen_at=NOW)
+def report_alive(backend: Backend, id: str) -> None:
     with backend.transaction() as tx:
-        return tx.connection().scalar(seen.returning(WorkerRow.state))
+        tx.connection().execute(_SEEN, {"worker": id})
 
 
-def join(backend: Backend, profile: Profile) -> None:
+def present_state(tx: Transaction, id: str) -> WorkerState | None:
+    """None if the worker has been taken for lost, and must join again."""
+    return tx.connection().scalar(_STATE, {"worker": id})
+
+
+def join(backend: Backend, id: str, profile: Profile, token_id: str | None = None) -> None:
     """At the start, and again when a worker that was taken for lost comes back."""
-    row = {
-        "id": profile.id,
-        "host": profile.host,
-        "pid": profile.pid,
-        "address": profile.address,
-        "isolation": profile.isolation,
-        "abilities": sorted(profile.abilities),
+    new = insert(WorkerRow).values(
+        id=id,
+        token_id=token_id,
+        state=WorkerState.ACTIVE,
+        abilities=sorted(profile.abilities),
+        **{name: getattr(profile, name) for name in ("host", "pid", "address", "isolation", "seat")},
         **profile.capacity._asdict(),
+    )
+    again = {
+        "state": case((WorkerRow.drained, WorkerState.DRAINING.value), else_=WorkerState.ACTIVE.value),
+        "seen_at": NOW,
     }
-    present = {"state": WorkerState.ACTIVE, "seen_at": NOW}
     with backend.transaction() as tx:
         tx.lock(Lock.PLACEMENT)
-        tx.execute(
-            insert(WorkerRow).values(row | present).on_conflict_do_update(index_elements=["id"], set_=present)
-        )
+        tx.execute(new.on_conflict_do_update(index_elements=["id"], set_=again))
         scheduling.reconsider_unplaceable_jobs(tx)
     scheduling.place_waiting_jobs(backend)
 
@@ -64,10 +59,9 @@ def join(backend: Backend, profile: Profile) -> None:
 def drain(backend: Backend, id: str) -> None:
     """Take no more work, and hand back what has not begun."""
     with backend.transaction() as tx:
-        _set_state(tx, id, WorkerState.DRAINING)
-        unclaimed = (RankRow.worker_id == id) & (RankRow.state == RankState.RESERVED)
-        attempts.end_ranks(backend, tx, unclaimed, Outcome.INTERRUPTED, attempts.WORKER_STOPPED)
-        attempts.stop_peers_of(tx, id)
+        _update_present(tx, [id], state=WorkerState.DRAINING, drained=True)
+        attempts.hand_back(backend, tx, id)
+        scheduling.notify(tx, CheckIn(id))
     scheduling.place_waiting_jobs(backend)
 
 
@@ -75,20 +69,18 @@ def request_drain(backend: Backend, caller: Caller, id: str) -> Worker:
     if (state := get(backend, caller, id).state) not in (WorkerState.ACTIVE, WorkerState.DRAINING):
         raise Conflict(f"The worker {id} is {state} already.", code="worker_gone")
     drain(backend, id)
-    backend.broker.send([CheckIn(id)])
     return get(backend, caller, id)
 
 
-def depart(backend: Backend, id: str, state: WorkerState) -> None:
-    """For a worker known to be gone, whose jobs need not wait for their leases to run out."""
-    with backend.transaction() as tx:
-        _set_state(tx, id, state)
-        attempts.end_ranks(backend, tx, RankRow.worker_id == id, Outcome.LOST, attempts.WORKER_LOST)
+def depart(backend: Backend, tx: Transaction, ids: Collection[str], state: WorkerState) -> None:
+    """For workers known to be gone, whose jobs need not wait for their leases to run out."""
+    _update_present(tx, ids, state=state)
+    attempts.end_ranks(backend, tx, RankRow.worker_id.in_(ids), Outcome.LOST, WORKER_LOST)
 
 
-def _set_state(tx: Transaction, id: str, state: WorkerState) -> None:
+def _update_present(tx: Transaction, ids: Collection[str], **columns: object) -> None:
     tx.lock(Lock.PLACEMENT)
-    tx.connection().execute(update(WorkerRow).where(WorkerRow.id == id, IS_PRESENT).values(state=state))
+    tx.connection().execute(update(WorkerRow).where(WorkerRow.id.in_(ids), IS_PRESENT).values(columns))
 
 
 def get(backend: Backend, caller: Caller, id: str) -> Worker:

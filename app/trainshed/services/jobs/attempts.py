@@ -1,28 +1,33 @@
-"""How ranks end, and with the last of them the attempt."""
+"""How ranks end. An attempt ends when all its ranks have."""
 
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from datetime import timedelta
 from typing import Any
 
-from pydantic import JsonValue
 from sqlalchemy import ColumnElement, bindparam, func, select
 
+from trainshed.control_plane.messages import Claim, Ending, Report
 from trainshed.domain import states
-from trainshed.domain.blobs import Blob, Folder
-from trainshed.domain.states import Hold, Intent, JobState, Outcome, RankEnd, RankState, Reason
+from trainshed.domain.blobs import Folder
+from trainshed.domain.errors import Superseded
+from trainshed.domain.states import (
+    STOP_REQUESTED,
+    WORKER_STOPPED,
+    Hold,
+    Intent,
+    JobState,
+    Outcome,
+    RankEnd,
+    RankState,
+    Reason,
+)
 from trainshed.services.common.backend import Backend
 from trainshed.services.jobs import leases, scheduling, transitions
-from trainshed.services.jobs.leases import Claim
 from trainshed.services.storage import artifacts
 from trainshed.store.broker import CheckIn
 from trainshed.store.database import Transaction
 from trainshed.store.tables import IS_LIVE, NOW, JobRow, RankRow
-
-WORKER_STOPPED = Reason("worker_stopped", "Its worker shut down, so it will run again.")
-STOP_REQUESTED = Reason("stop_requested", "The service asked it to stop.")
-WORKER_LOST = Reason("worker_lost", "Its worker stopped answering, so it will run again.")
 
 _OF_ATTEMPT = (
     select(RankRow)
@@ -33,65 +38,36 @@ _OF_ATTEMPT = (
 _SECONDS_LEFT = func.greatest(0, func.extract("epoch", JobRow.deadline - NOW))
 
 
-@dataclass(frozen=True)
-class Status:
-    phase: str
-    obstacle: Reason | None = None
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass
-class Ending:
-    """What a worker has to say of a rank that it has finished with."""
-
-    outcome: Outcome
-    reason: Reason | None = None
-    exit_code: int | None = None
-    log_complete: bool = True
-    result: JsonValue = None
-    warnings: list[str] = field(default_factory=list)
-    runtime: dict[str, Any] | None = None
-    started: float | None = None
-    """When its first step began, by the worker's monotonic clock."""
-    files: dict[Folder, Mapping[str, Blob]] = field(default_factory=dict)
-
-
-def report(backend: Backend, claim: Claim, status: Status, started: float | None) -> None:
-    with backend.transaction() as tx:
-        job, rank = leases.hold(tx, claim)
-        if rank.rank == 0:
-            job.phase, job.reason, job.warnings = (
-                status.phase,
-                status.obstacle,
-                _all_storable(status.warnings),
-            )
-        _date_the_start(rank, started)
-
-
-def _date_the_start(rank: RankRow, started: float | None) -> None:
-    """By the database's clock, like all its other times."""
-    if started is not None and rank.started_at is None:
-        rank.started_at = NOW - timedelta(seconds=time.monotonic() - started)
-
-
-def report_trouble(backend: Backend, claim: Claim, since: timedelta) -> None:
-    """Stop the other ranks now, while this one still has its files to store."""
-    with backend.transaction() as tx:
-        job, rank = leases.hold(tx, claim)
-        rank.trouble_at = rank.trouble_at or NOW - since
+def take_note(tx: Transaction, job: JobRow, rank: RankRow, report: Report) -> None:
+    """Of how a running rank stands. The caller holds its lease."""
+    if (status := report.status) is not None and rank.rank == 0:
+        job.phase, job.reason, job.warnings = status.phase, status.obstacle, _all_storable(status.warnings)
+    _date_the_start(rank, report.started_seconds_ago)
+    if report.trouble_seconds_ago is not None:
+        rank.trouble_at = rank.trouble_at or NOW - timedelta(seconds=report.trouble_seconds_ago)
         _stop_ranks(tx, job)
+
+
+def _date_the_start(rank: RankRow, seconds_ago: float | None) -> None:
+    if seconds_ago is not None and rank.started_at is None:
+        rank.started_at = NOW - timedelta(seconds=seconds_ago)
 
 
 def finish(backend: Backend, claim: Claim, ending: Ending) -> None:
     """Publish a rank's files and outcome together. Its logs and metrics are stored by now."""
     with backend.transaction() as tx:
-        job, rank = leases.hold(tx, claim)
+        try:
+            job, rank = leases.hold(tx, claim)
+        except Superseded:
+            if leases.has_finished(tx, claim):
+                return  # the answer to an earlier call was lost
+            raise
         for folder, files in ending.files.items():
             if folder is Folder.OUTPUT and job.nodes > 1:
                 artifacts.add(tx, job.id, f"{folder}rank-{rank.rank}/", files)
             else:
                 artifacts.replace(backend, tx, job.id, folder, files)
-        _date_the_start(rank, ending.started)
+        _date_the_start(rank, ending.started_seconds_ago)
         rank.exit_code, rank.log_complete = ending.exit_code, ending.log_complete
         if rank.rank == 0:
             job.result, job.runtime = ending.result, ending.runtime
@@ -114,27 +90,26 @@ def end_ranks(
     backend: Backend, tx: Transaction, which: ColumnElement[bool], outcome: Outcome, reason: Reason
 ) -> None:
     """End live ranks without a word from their workers. `which` is tested again under the locks."""
-    for job_id in tx.scalars(
-        select(RankRow.job_id).where(IS_LIVE, which).distinct().order_by(RankRow.job_id)
-    ).all():
-        job = leases.lock_job(tx, job_id)
-        ranks = _live_ranks(tx, job_id, which)
-        if job is not None and ranks:
+    for job in _locked_jobs(tx, which):
+        if ranks := _live_ranks(tx, job.id, which):
             _end(backend, tx, job, ranks, outcome, reason)
 
 
-def stop_peers_of(tx: Transaction, worker_id: str) -> None:
-    """When a worker drains, its ranks' peers elsewhere get the same chance to checkpoint."""
-    its_gangs = (
-        select(RankRow.job_id).join(JobRow).where(IS_LIVE, RankRow.worker_id == worker_id, JobRow.nodes > 1)
-    )
-    for job_id in tx.scalars(its_gangs.distinct().order_by(RankRow.job_id)).all():
-        leases.lock_job(tx, job_id)
-        ranks = _live_ranks(tx, job_id)
-        if worker_id in {rank.worker_id for rank in ranks}:
-            for rank in ranks:
-                if rank.worker_id != worker_id:
-                    _tell_to_stop(tx, rank)
+def hand_back(backend: Backend, tx: Transaction, worker_id: str) -> None:
+    """For a worker that drains: end its unclaimed ranks, and let the others' peers checkpoint too."""
+    its_own = RankRow.worker_id == worker_id
+    for job in _locked_jobs(tx, its_own):
+        if unclaimed := _live_ranks(tx, job.id, its_own, RankRow.state == RankState.RESERVED):
+            _end(backend, tx, job, unclaimed, Outcome.INTERRUPTED, WORKER_STOPPED)
+        elif _live_ranks(tx, job.id, its_own):
+            for peer in _live_ranks(tx, job.id, ~its_own):
+                _tell_to_stop(tx, peer)
+
+
+def _locked_jobs(tx: Transaction, which: ColumnElement[bool]) -> Iterator[JobRow]:
+    """The jobs of these live ranks. They are locked in order of id, or two callers could deadlock."""
+    ids = tx.scalars(select(RankRow.job_id).where(IS_LIVE, which).distinct().order_by(RankRow.job_id)).all()
+    return filter(None, (leases.lock_job(tx, id) for id in ids))
 
 
 def ask_to_stop(backend: Backend, tx: Transaction, job: JobRow, intent: Intent) -> None:
@@ -178,7 +153,7 @@ def _stop_ranks(tx: Transaction, job: JobRow) -> None:
 def _tell_to_stop(tx: Transaction, rank: RankRow) -> None:
     if not rank.stop_requested:
         rank.stop_requested = True
-        tx.outbox.append(CheckIn(rank.worker_id))
+        scheduling.notify(tx, CheckIn(rank.worker_id))
 
 
 def _conclude_if_over(backend: Backend, tx: Transaction, job: JobRow) -> None:

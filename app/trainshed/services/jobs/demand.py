@@ -20,11 +20,10 @@ from sqlalchemy import (
 from trainshed.domain import placement
 from trainshed.domain.placement import Decisions, Job, Offer
 from trainshed.domain.resources import Ability, Allowance, Resources
-from trainshed.domain.states import WorkerState
 from trainshed.schemas.users import UserLimits
 from trainshed.services.common.backend import Backend
 from trainshed.store.database import Transaction
-from trainshed.store.tables import IS_LIVE, IS_PLACEABLE, NOW, JobRow, RankRow, UserRow, WorkerRow
+from trainshed.store.tables import IS_LIVE, IS_PLACEABLE, NOW, TAKES_JOBS, JobRow, RankRow, UserRow, WorkerRow
 
 WINDOW = 20
 """How many of each user's waiting jobs one pass looks at, and as many imports and datasets."""
@@ -54,7 +53,7 @@ _ACTIVE_WORKERS = (
         *(getattr(WorkerRow, name) for name in Resources._fields),
         (WorkerRow.seen_at > NOW - bindparam("silence", type_=Interval)).label("responsive"),
     )
-    .where(WorkerRow.state == WorkerState.ACTIVE)
+    .where(TAKES_JOBS)
     .order_by(WorkerRow.seq)
 )
 

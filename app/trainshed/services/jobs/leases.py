@@ -1,19 +1,18 @@
 """A rank's lease: claimed once, renewed by heartbeats, and checked before anything is published."""
 
-import secrets
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from datetime import timedelta
+from typing import NamedTuple
 
 from sqlalchemy import ARRAY, Interval, Text, and_, any_, bindparam, func, select, tuple_, update
 
+from trainshed.control_plane.messages import Claim
+from trainshed.domain.errors import Superseded
 from trainshed.domain.ids import RankId
-from trainshed.domain.states import RankState
+from trainshed.domain.states import Outcome, RankState
 from trainshed.services.common.backend import Backend
 from trainshed.store.database import Transaction
 from trainshed.store.tables import IS_LIVE, NOW, JobRow, RankRow
-
-DELIVERY_TIME = timedelta(seconds=1)
 
 _LOCK_JOB = (
     select(JobRow)
@@ -54,39 +53,31 @@ _RENEW = (
     .values(lease_expires_at=_RENEWED)
 )
 _STANDING = select(
-    *_KEY, RankRow.claim, RankRow.stop_requested, (RankRow.reserved_at < NOW - DELIVERY_TIME).label("late")
+    *_KEY,
+    RankRow.claim,
+    RankRow.stop_requested,
+    (RankRow.reserved_at <= NOW - bindparam("delivery", type_=Interval)).label("late"),
 ).where(_IS_RENEWABLE)
 
 
-class Superseded(Exception):
-    """Postgres says that this rank is no longer the worker's, so it must publish nothing."""
+class Standing(NamedTuple):
+    id: RankId
+    token: str | None
+    """Of its claim."""
+    stop_requested: bool
+    is_overdue: bool
+    """Still unclaimed, though its message has had time to arrive."""
 
 
-@dataclass(frozen=True)
-class Claim:
-    """With its token a claim whose answer was lost can be repeated, while a doubled message's fails."""
-
-    rank: RankId
-    token: str = field(default_factory=lambda: secrets.token_hex(16))
-
-
-@dataclass(frozen=True)
-class Renewal:
-    standing: Mapping[str, bool]
-    """The tokens of the claims that still stand, each with whether its program should stop."""
-    undelivered: Sequence[RankId]
-    """Reserved for this worker a while ago and still unclaimed, so their messages must be lost."""
-
-
-def take(backend: Backend, claim: Claim, worker_id: str) -> None:
+def take(backend: Backend, tx: Transaction, claim: Claim, worker_id: str) -> JobRow:
     """Raises Superseded unless the rank is reserved for this worker and nobody else has claimed it."""
-    with backend.transaction() as tx:
-        job = lock_job(tx, claim.rank.job_id)
-        values = {**_key(claim.rank), "worker": worker_id, "token": claim.token, "lease": backend.lease}
-        if job is None or not tx.connection().execute(_TAKE, values).rowcount:
-            raise Superseded
-        if claim.rank.rank == 0:
-            job.phase = "staging"
+    job = lock_job(tx, claim.rank.job_id)
+    values = {**_key(claim.rank), "worker": worker_id, "token": claim.token, "lease": backend.lease}
+    if job is None or not tx.connection().execute(_TAKE, values).rowcount:
+        raise Superseded
+    if claim.rank.rank == 0:
+        job.phase = "staging"
+    return job
 
 
 def hold(tx: Transaction, claim: Claim) -> tuple[JobRow, RankRow]:
@@ -104,17 +95,25 @@ def lock_job(tx: Transaction, id: str) -> JobRow | None:
     return tx.scalar(_LOCK_JOB, {"id": id})
 
 
-def renew(backend: Backend, worker_id: str, tokens: Collection[str]) -> Renewal:
-    """Renew these claims, and the worker's ranks that it has yet to claim."""
-    mine = {"worker": worker_id, "tokens": list(tokens)}
-    with backend.transaction() as tx:
-        found = tx.connection().execute(_STANDING, mine).all()
-        if found:
-            tx.connection().execute(_RENEW, {**mine, "lease": backend.lease})
-    return Renewal(
-        standing={rank.claim: rank.stop_requested for rank in found if rank.claim},
-        undelivered=[RankId(*rank[:3]) for rank in found if rank.late and not rank.claim],
+def has_finished(tx: Transaction, claim: Claim) -> bool:
+    """Whether the holder of this claim ended the rank. Only a lost rank is ended without its holder."""
+    rank = tx.get(RankRow, vars(claim.rank))
+    return rank is not None and rank.claim == claim.token and rank.outcome not in (None, Outcome.LOST)
+
+
+def standing(tx: Transaction, worker_id: str, tokens: Collection[str], delivery: timedelta) -> list[Standing]:
+    """The live ranks that have these claims, and those of the worker's that it has yet to claim."""
+    found = tx.connection().execute(
+        _STANDING, {"worker": worker_id, "tokens": list(tokens), "delivery": delivery}
     )
+    return [
+        Standing(RankId(*row[:3]), row.claim, row.stop_requested, row.late and not row.claim) for row in found
+    ]
+
+
+def renew(backend: Backend, tx: Transaction, worker_id: str, tokens: Collection[str]) -> None:
+    """The leases of those same ranks."""
+    tx.connection().execute(_RENEW, {"worker": worker_id, "tokens": list(tokens), "lease": backend.lease})
 
 
 def _key(id: RankId) -> dict[str, object]:

@@ -30,7 +30,7 @@ from trainshed.services.common import uses
 from trainshed.services.common.backend import Backend
 from trainshed.services.jobs import demand, transitions
 from trainshed.services.storage import artifacts
-from trainshed.store.broker import Run
+from trainshed.store.broker import Changed, CheckIn, Run
 from trainshed.store.database import Lock, Transaction
 from trainshed.store.tables import (
     IS_PLACEABLE,
@@ -38,6 +38,7 @@ from trainshed.store.tables import (
     JobRow,
     RankRow,
     UseRow,
+    WorkerRow,
     reason_columns,
 )
 
@@ -56,6 +57,7 @@ _RESERVE = insert(RankRow).values(
 )
 _IS_STILL_IN_LINE = and_(JobRow.id == bindparam("job_id"), IS_PLACEABLE)
 _TAKE_FROM_LINE = select(JobRow).where(_IS_STILL_IN_LINE)
+_TOKEN_OF_WORKER = select(WorkerRow.token_id).where(WorkerRow.id == bindparam("id"))
 _EXPLAIN = update(JobRow).where(_IS_STILL_IN_LINE)
 
 
@@ -113,7 +115,14 @@ def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[s
     shared = {"job_id": job.id, "attempt": job.attempt, "lease": backend.lease, **Resources.of(job)._asdict()}
     ranks = [{**shared, "rank": number, "worker_id": worker} for number, worker in enumerate(workers)]
     tx.connection().execute(_RESERVE, ranks)
-    tx.outbox += (Run(worker, RankId(job.id, job.attempt, number)) for number, worker in enumerate(workers))
+    for number, worker in enumerate(workers):
+        notify(tx, Run(worker, RankId(job.id, job.attempt, number)))
+
+
+def notify(tx: Transaction, message: Run | CheckIn) -> None:
+    """A joined worker has no queue. It hears through its heartbeat, which is waiting in the API."""
+    is_joined = tx.connection().scalar(_TOKEN_OF_WORKER, {"id": message.worker_id}) is not None
+    tx.outbox.append(Changed(message.worker_id) if is_joined else message)
 
 
 def _hold_all_like(tx: Transaction, job: Job, reason: Reason) -> None:

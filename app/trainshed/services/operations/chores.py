@@ -10,7 +10,7 @@ from sqlalchemy import Interval, bindparam, case, delete, exists, func, select, 
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import Unavailable
-from trainshed.domain.states import Hold, Outcome, WorkerState
+from trainshed.domain.states import WORKER_LOST, Hold, Outcome, WorkerState
 from trainshed.services.common import idempotency, vault
 from trainshed.services.common.backend import Backend
 from trainshed.services.fleet import workers
@@ -89,7 +89,7 @@ def mark_silent_workers_lost(backend: Backend, tx: Transaction) -> None:
 
 
 def expire_leases(backend: Backend, tx: Transaction) -> None:
-    attempts.end_ranks(backend, tx, RankRow.lease_expires_at < NOW, Outcome.LOST, attempts.WORKER_LOST)
+    attempts.end_ranks(backend, tx, RankRow.lease_expires_at < NOW, Outcome.LOST, WORKER_LOST)
 
 
 def tidy(backend: Backend) -> None:

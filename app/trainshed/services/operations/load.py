@@ -16,7 +16,7 @@ from trainshed.services.common.backend import Backend
 from trainshed.services.fleet import workers
 from trainshed.services.jobs import demand
 from trainshed.store.database import Transaction
-from trainshed.store.tables import NOW, JobRow, TransitionRow, UserRow, WorkerRow
+from trainshed.store.tables import NOW, TAKES_JOBS, JobRow, TransitionRow, UserRow, WorkerRow
 from trainshed.store.tables.storage import StorageChangeRow
 
 T = TypeVar("T")
@@ -86,12 +86,12 @@ def measure(backend: Backend, caller: Caller) -> Load:
 
 def _add_workers(tx: Transaction, load: Load) -> None:
     busy = demand.resources_in_use(tx)
-    for worker in tx.scalars(select(WorkerRow).where(workers.IS_PRESENT)):
+    for worker, takes_jobs in tx.execute(select(WorkerRow, TAKES_JOBS).where(workers.IS_PRESENT)):
         capacity = Resources.of(worker)
         pool = _pool(capacity)
         load.workers[pool, worker.state] += 1
         load.used[pool,] = load.used[pool,].plus(busy[worker.id])
-        if worker.state is WorkerState.ACTIVE:
+        if takes_jobs:
             load.capacity[pool,] = load.capacity[pool,].plus(capacity)
 
 

@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from trainshed.domain.blobs import Blob, BlobFolder
-from trainshed.domain.errors import Unavailable
+from trainshed.domain.errors import BlobGone
 from trainshed.domain.ids import RankId
 from trainshed.services.common.backend import Backend
 from trainshed.store.database import Lock, Transaction
@@ -96,7 +96,7 @@ def adopt(tx: Transaction, keys: Collection[str]) -> None:
     if not keys:
         return
     if tx.connection().execute(_ADOPT, {"keys": list(keys)}).rowcount < len(set(keys)):
-        raise Unavailable("The upload stalled for so long that it was swept away. Send it again.")
+        raise BlobGone("The upload stalled for so long that it was swept away. Send it again.")
 
 
 def release(
@@ -108,12 +108,11 @@ def release(
         tx.connection().execute(update(BlobRow).where(_among(keys)).values(check_after=due))
 
 
-def abandon(backend: Backend, keys: Collection[str]) -> None:
-    """Let the sweeper have those of `keys` that were never adopted, though their attempt still lives."""
+def abandon(tx: Transaction, by: RankId, keys: Collection[str]) -> None:
+    """Let the sweeper have those of `keys` that this attempt wrote and never named, though it still lives."""
     if keys:
-        unadopted = update(BlobRow).where(_among(keys), BlobRow.job_id.is_not(None))
-        with backend.transaction() as tx:
-            tx.connection().execute(unadopted.values(check_after=NOW, job_id=None, attempt=None))
+        unadopted = update(BlobRow).where(_among(keys)).filter_by(job_id=by.job_id, attempt=by.attempt)
+        tx.connection().execute(unadopted.values(check_after=NOW, job_id=None, attempt=None))
 
 
 def sweep(backend: Backend) -> bool:

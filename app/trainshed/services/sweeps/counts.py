@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Integer, bindparam, func, select
 
-from trainshed.domain.states import Hold, JobState, Reason, WorkerState
+from trainshed.domain.states import Hold, JobState, Reason
 from trainshed.domain.sweeps import MAX_PARALLELISM
 from trainshed.schemas.jobs import JobOptions
 from trainshed.services.sweeps import state, stopping
 from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
-from trainshed.store.tables import NOW, JobRow, WorkerRow
+from trainshed.store.tables import NOW, TAKES_JOBS, JobRow, WorkerRow
 from trainshed.store.tables.sweeps import SweepRow, TrialRow
 
 SWEEP_PAUSED = Reason("sweep_paused", "Its sweep is paused.")
@@ -35,7 +35,7 @@ _CENSUS = state.UNTALLIED.with_only_columns(
     func.count().filter(HAS_PLACE),
     func.count().filter(WAITS_FOR_PLACE),
     func.count().filter(PAUSED_WITH_SWEEP),
-    select(func.sum(_RANKS_ON_WORKER)).where(WorkerRow.state == WorkerState.ACTIVE).scalar_subquery(),
+    select(func.sum(_RANKS_ON_WORKER)).where(TAKES_JOBS).scalar_subquery(),
 )
 _ENDED = (
     state.UNTALLIED.where(state.HAS_ENDED)

@@ -3,16 +3,14 @@
 from sqlalchemy import bindparam, delete
 from sqlalchemy.dialects.postgresql import insert
 
-from trainshed.domain.blobs import Blob
-from trainshed.schemas.logs import Stream
+from trainshed.control_plane.messages import LogBlob, LogTail
+from trainshed.domain.ids import RankId
 from trainshed.services.common.backend import Backend
-from trainshed.services.jobs import leases
-from trainshed.services.jobs.leases import Claim
 from trainshed.services.storage import blobs, quotas
-from trainshed.services.telemetry.logs import GAP_GRACE_SECONDS, NO_GAP, Log, chunks_of
+from trainshed.services.telemetry.logs import GAP_GRACE_SECONDS, Log, chunks_of
 from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
-from trainshed.store.tables import LogChunkRow
+from trainshed.store.tables import JobRow, LogChunkRow
 
 _INSERT = insert(LogChunkRow).on_conflict_do_nothing().returning(LogChunkRow.stop)
 _DROP_LIVE_TAIL = delete(LogChunkRow).where(
@@ -23,39 +21,27 @@ _DROP_LIVE_TAIL = delete(LogChunkRow).where(
 )
 
 
-def append(backend: Backend, claim: Claim, stream: Stream, start: int, data: bytes) -> None:
-    """Add to the live tail. Sending the same bytes twice is harmless."""
-    with backend.transaction() as tx:
-        leases.hold(tx, claim)
-        _insert(tx, Log(claim.rank, stream), start, len(data), data=data)
+def append(tx: Transaction, rank: RankId, tail: LogTail) -> None:
+    """The caller holds the rank's lease, here and in `gather`. Sending the same bytes twice is harmless."""
+    _insert(tx, Log(rank, tail.stream), tail.start, len(tail.data), data=tail.data)
 
 
-def gather(
-    backend: Backend, claim: Claim, stream: Stream, start: int, blob: Blob, gap: range = NO_GAP
-) -> None:
-    """Let a blob stand for the bytes from `start` on, in place of the live tail that it covers.
-
-    The bytes in `gap` are given up. It begins where a blob ends, and only ever grows.
-    """
-    log = Log(claim.rank, stream)
-    with backend.transaction() as tx:
-        job, _ = leases.hold(tx, claim)
-        covered = {**vars(log.rank), "stream": stream, "start": start, "stop": start + blob.size}
-        tx.connection().execute(_DROP_LIVE_TAIL, covered)
-        blobs.adopt(tx, [blob.key])
-        if _insert(tx, log, start, blob.size, blob_key=blob.key):
-            quotas.record(tx, job.user_id, quotas.Part.LOGS, blob.size)
-        else:
-            blobs.release(backend, tx, [blob.key])  # sent twice
-        if gap:
-            inside = delete(LogChunkRow).where(
-                chunks_of(log), LogChunkRow.stop.between(gap.start + 1, gap.stop)
-            )
-            chunks = inside.returning(LogChunkRow.blob_key, LogChunkRow.stop - LogChunkRow.start)
-            dropped = {key: size for key, size in tx.connection().execute(chunks) if key}
-            blobs.release(backend, tx, dropped, GAP_GRACE_SECONDS)
-            quotas.record(tx, job.user_id, quotas.Part.LOGS, -sum(dropped.values()))
-            _insert(tx, log, gap.start, len(gap))
+def gather(backend: Backend, tx: Transaction, job: JobRow, rank: RankId, gathered: LogBlob) -> None:
+    log, start, blob = Log(rank, gathered.stream), gathered.start, gathered.blob
+    covered = {**vars(rank), "stream": log.stream, "start": start, "stop": start + blob.size}
+    tx.connection().execute(_DROP_LIVE_TAIL, covered)
+    blobs.adopt(tx, [blob.key])
+    if _insert(tx, log, start, blob.size, blob_key=blob.key):
+        quotas.record(tx, job.user_id, quotas.Part.LOGS, blob.size)
+    else:
+        blobs.release(backend, tx, [blob.key])  # sent twice
+    if gap := range(*gathered.gap):
+        inside = delete(LogChunkRow).where(chunks_of(log), LogChunkRow.stop.between(gap.start + 1, gap.stop))
+        chunks = inside.returning(LogChunkRow.blob_key, LogChunkRow.stop - LogChunkRow.start)
+        dropped = {key: size for key, size in tx.connection().execute(chunks) if key}
+        blobs.release(backend, tx, dropped, GAP_GRACE_SECONDS)
+        quotas.record(tx, job.user_id, quotas.Part.LOGS, -sum(dropped.values()))
+        _insert(tx, log, gap.start, len(gap))
 
 
 def _insert(tx: Transaction, log: Log, start: int, size: int, **content: str | bytes) -> bool:

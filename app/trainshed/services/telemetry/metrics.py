@@ -2,25 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from dataclasses import asdict
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Text, bindparam, func, select
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 
+from trainshed.control_plane.messages import Sample
 from trainshed.domain.errors import InvalidInput
 from trainshed.schemas.common import Page
 from trainshed.schemas.metrics import MetricPoint, MetricQuery
 from trainshed.services.common import access, pages
 from trainshed.services.common.access import Caller
 from trainshed.services.common.backend import Backend
-from trainshed.services.jobs import leases
-from trainshed.services.jobs.leases import Claim
 from trainshed.services.telemetry import downsampling
 from trainshed.store.broker import Changed
 from trainshed.store.database import Transaction
-from trainshed.store.tables import JobRow, LastValueRow, MetricRow, TrainingJobRow
+from trainshed.store.tables import NOW, JobRow, LastValueRow, MetricRow, TrainingJobRow
 from trainshed.trainers.protocol import Progress
 
 _OF_JOB = MetricRow.job_id == bindparam("job_id")
@@ -32,6 +31,7 @@ _LAST_SEQ = (
     .order_by(MetricRow.seq.desc())
     .limit(1)
 )
+_LAST_SEQ_AND_TIME = select(_LAST_SEQ.scalar_subquery(), NOW)
 _LENGTHS = select(
     _NAME,
     select(MetricRow.number + 1)
@@ -47,31 +47,21 @@ _RANK = insert(LastValueRow).on_conflict_do_update(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    seq: int
-    """Its place in the attempt, which makes a batch safe to send twice."""
-    name: str
-    step: int
-    value: float
-    time: datetime
-
-
 def topic(job_id: str) -> str:
     return f"{job_id}/metrics"
 
 
-def record(backend: Backend, claim: Claim, samples: Sequence[Sample], progress: Progress | None) -> None:
-    with backend.transaction() as tx:
-        job, _ = leases.hold(tx, claim)
-        stored = tx.scalar(_LAST_SEQ, {"job_id": job.id, "attempt": job.attempt})
+def record(tx: Transaction, job: JobRow, samples: Sequence[Sample], progress: Progress | None) -> None:
+    """The caller holds the lease of a rank of the job."""
+    if samples:
+        stored, now = tx.execute(_LAST_SEQ_AND_TIME, {"job_id": job.id, "attempt": job.attempt}).one()
         if new := [sample for sample in samples if stored is None or sample.seq > stored]:
-            _append(tx, job, new)
-        if progress is not None:
-            job.progress = asdict(progress)
+            _append(tx, job, new, now)
+    if progress is not None:
+        job.progress = asdict(progress)
 
 
-def _append(tx: Transaction, job: JobRow, samples: Sequence[Sample]) -> None:
+def _append(tx: Transaction, job: JobRow, samples: Sequence[Sample], now: datetime) -> None:
     curves: dict[str, list[downsampling.Point]] = {sample.name: [] for sample in samples}
     lengths = dict(tx.execute(_LENGTHS, {"job_id": job.id, "names": list(curves)}).all())
     rows: list[dict[str, Any]] = []
@@ -81,8 +71,9 @@ def _append(tx: Transaction, job: JobRow, samples: Sequence[Sample]) -> None:
         value = sample.value if math.isfinite(sample.value) else None
         number = (lengths[sample.name] or 0) + len(curve)
         curve.append((value, number))
+        time = now - timedelta(seconds=sample.seconds_ago)
         place = {"job_id": job.id, "attempt": job.attempt, "seq": sample.seq, "number": number}
-        rows.append({**place, "name": sample.name, "step": sample.step, "value": value, "time": sample.time})
+        rows.append({**place, "name": sample.name, "step": sample.step, "value": value, "time": time})
     tx.connection().execute(_APPEND, rows)
     downsampling.summarize(tx, job.id, curves)
 

@@ -1,7 +1,16 @@
 """The tables. A change to any of them needs a new migration."""
 
 from trainshed.store.tables import predictions, secrets, storage, sweeps, webhooks
-from trainshed.store.tables.attempts import IS_LIVE, RankRow, ReconcilerRow, WorkerRow
+from trainshed.store.tables.attempts import (
+    IS_CORDONED,
+    IS_LIVE,
+    TAKES_JOBS,
+    CordonRow,
+    RankRow,
+    ReconcilerRow,
+    WorkerRow,
+    WorkerTokenRow,
+)
 from trainshed.store.tables.base import NOW, Base, Owned, UseRow, reason_columns
 from trainshed.store.tables.blobs import BlobRow, StoredContent
 from trainshed.store.tables.datafiles import DatafileRow
@@ -14,12 +23,15 @@ from trainshed.store.tables.solvers import SolverRow
 from trainshed.store.tables.users import IdempotencyRow, TokenRow, UserRow
 
 __all__ = [
+    "IS_CORDONED",
     "IS_LIVE",
     "IS_PLACEABLE",
     "NOW",
+    "TAKES_JOBS",
     "ArtifactRow",
     "Base",
     "BlobRow",
+    "CordonRow",
     "DatafileRow",
     "DatasetRow",
     "IdempotencyRow",
@@ -39,6 +51,7 @@ __all__ = [
     "UseRow",
     "UserRow",
     "WorkerRow",
+    "WorkerTokenRow",
     "predictions",
     "reason_columns",
     "secrets",

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import (
     Index,
+    exists,
     text,
 )
 from sqlalchemy.orm import Mapped, mapped_column
@@ -29,6 +30,32 @@ class WorkerRow(Listed):
     service_slots: Mapped[int]
     abilities: Mapped[list[str]]
     seen_at: Mapped[datetime] = mapped_column(server_default=NOW)
+    seat: Mapped[str] = mapped_column(server_default=text("gen_random_uuid()"))
+    """The same for the worker that takes its place after a restart."""
+    token_id: Mapped[str | None]
+    """The worker token that it joined with. A Celery worker has none."""
+    drained: Mapped[bool] = mapped_column(server_default=text("false"))
+    """Unlike `state`, this lasts while the worker is taken for lost."""
+
+
+class CordonRow(Base):
+    """A seat whose worker gets no new job."""
+
+    __tablename__ = "cordons"
+
+    seat: Mapped[str] = mapped_column(primary_key=True)
+
+
+IS_CORDONED = exists().where(CordonRow.seat == WorkerRow.seat)
+TAKES_JOBS = (WorkerRow.state == WorkerState.ACTIVE) & ~IS_CORDONED
+
+
+class WorkerTokenRow(Listed):
+    __tablename__ = "worker_tokens"
+
+    name: Mapped[str | None]
+    digest: Mapped[str] = mapped_column(unique=True)
+    expires_at: Mapped[datetime | None]
 
 
 class RankRow(PartOfJob, HasReason, Base):

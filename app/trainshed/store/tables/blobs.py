@@ -26,6 +26,9 @@ class BlobRow(Base):
     check_after: Mapped[datetime | None]
     """When the sweeper should see whether anything refers to it."""
     doomed: Mapped[bool] = mapped_column(server_default=text("false"))
+    size: Mapped[int | None] = mapped_column(BigInteger)
+    sha256: Mapped[str | None]
+    """With `size`, what the API measured of a joined worker's upload. The worker's word is not taken."""
 
 
 class StoredContent:

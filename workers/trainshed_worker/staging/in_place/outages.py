@@ -35,4 +35,4 @@ def outlast(control: Control, location: Location, request: Callable[[], T]) -> T
                 "Check the workers' AWS_ENDPOINT_URL and network, and try again.",
             ) from outage
 
-    return control.persist(attempt, grace_seconds=0)
+    return control.retry_during_outage(attempt, grace_seconds=0)

@@ -5,18 +5,17 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from trainshed.control_plane.messages import Ending
 from trainshed.control_plane.work import Predicting
-from trainshed.domain.blobs import Blob, Folder
+from trainshed.domain.blobs import Folder
 from trainshed.domain.states import Outcome
 from trainshed.schemas.predictions import PredictionResult, ResultCounts
-from trainshed.services.jobs.attempts import Ending
-from trainshed.services.storage import blobs
-from trainshed.services.training import solvers
 from trainshed.trainers.protocol import PREDICTION_INPUT, PREDICTION_RESULTS, Site
 from trainshed_worker.context import RankContext
 from trainshed_worker.environments import variables
 from trainshed_worker.link import transfer
 from trainshed_worker.machine import job_files
+from trainshed_worker.machine.job_files import Fingerprint, JobFile
 from trainshed_worker.reporting.masking import Mask
 from trainshed_worker.staging import inputs
 from trainshed_worker.staging.prediction import results
@@ -29,9 +28,9 @@ def stage(context: RankContext, work: Predicting) -> Staged:
     paths = context.workspace.paths(context.workspace.inputs / "data")
     gathered = _gather(context, work)
     site = Site(paths, init=inputs.place_model(context, work.model, paths.init), gpus=resources.gpus)
-    plan = context.control.persist(
+    plan = context.control.retry_during_outage(
         lambda: ingredients.trainer.plan_prediction(
-            solvers.recipe(context.backend, ingredients), site, work.top_k
+            ingredients.recipe(context.settings, context.control.read_blob), site, work.top_k
         ),
         grace_seconds=0,
     )
@@ -53,11 +52,11 @@ def _gather(context: RankContext, work: Predicting) -> Gathering:
     gathering = Gathering(
         workspace.inputs / "data" / PREDICTION_INPUT,
         workspace.private / "unpacked",
-        inputs.limits(context.backend.settings),
+        inputs.limits(context.limits),
         control.check,
     )
     for id, file in work.datafiles.items():
-        source = transfer.download(context.backend, control, file.blob, workspace.private / "download")
+        source = transfer.download(control, file.blob, workspace.private / "download")
         gathering.add(id, file.name, source)
         source.unlink()
     return gathering
@@ -67,15 +66,17 @@ def _store_results(context: RankContext, gathered: Gathering, ending: Ending) ->
     if ending.outcome is not Outcome.SUCCEEDED:
         return
 
-    def store() -> tuple[Blob, ResultCounts]:
-        counts = ResultCounts()
-        lines = results.stored_lines(
-            chain(_written(context) if gathered.files else (), gathered.refused), counts
-        )
-        return blobs.write(context.backend, "artifacts", lines, context.control.claim.rank), counts
-
-    grace_seconds = context.backend.settings.stop_grace_seconds
-    blob, counts = context.control.persist(store, grace_seconds=grace_seconds)
+    control, stored = context.control, context.workspace.private / PREDICTION_RESULTS
+    counts = ResultCounts()
+    with stored.open("wb") as target:
+        found = chain(_written(context) if gathered.files else (), gathered.refused)
+        target.writelines(results.stored_lines(found, counts))
+    content = transfer.content_of(
+        control, context.workspace.private, JobFile(stored, Fingerprint.of(stored.stat()))
+    )
+    blob = control.retry_during_outage(
+        lambda: control.write_blob(content), grace_seconds=context.limits.stop_grace_seconds
+    )
     ending.files[Folder.MODEL], ending.result = {PREDICTION_RESULTS: blob}, counts.model_dump()
     if gathered.files and counts.results == len(gathered.refused):
         ending.warnings.append(f"The program wrote no line to {PREDICTION_RESULTS}.")

@@ -1,0 +1,64 @@
+"""All that a worker may ask of the service."""
+
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from trainshed.control_plane.messages import Claim, Ending, Meeting, Orders, Profile, Pulse, Report
+from trainshed.control_plane.work import Assignment
+from trainshed.domain.blobs import Blob, BlobFolder
+
+
+@dataclass(frozen=True)
+class Content:
+    """Bytes to store."""
+
+    folder: BlobFolder
+    read_from: Callable[[int], Iterable[bytes]]
+    """Gives them from this offset on."""
+    identity: Hashable = field(default_factory=object)
+    """A broken upload goes on where it stopped, if it is tried again with the same identity."""
+
+
+class ControlPlane(Protocol):
+    """One worker's door. Every call is safe to repeat, and raises Unavailable if that may help.
+
+    A call that takes a claim raises Superseded once the rank is no longer this worker's.
+    """
+
+    worker_id: str
+
+    def local_address(self) -> str:
+        """The IPv4 address from which this machine reaches the service, or else loopback's."""
+
+    def join(self, profile: Profile) -> None:
+        """At the start, and again when the orders say so."""
+
+    def heartbeat(self, pulse: Pulse) -> Orders:
+        """Renew the worker's leases. If there are no orders, wait for some until the next beat is due."""
+
+    def drain(self) -> None:
+        """Take no more work, and hand back what has not begun."""
+
+    def leave(self) -> None: ...
+
+    def report_dead(self, worker_id: str) -> None:
+        """For an earlier worker on this machine, whose jobs need not wait for their leases to run out."""
+
+    def claim(self, claim: Claim) -> Assignment:
+        """A rank that cannot be assigned, as when a secret is missing, fails here and is Superseded."""
+
+    def meet(self, claim: Claim, port: int | None, is_staged: bool) -> Meeting:
+        """For a rank of a gang. Rank 0 names the port at which the others will reach it."""
+
+    def report(self, claim: Claim, report: Report) -> None: ...
+
+    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Collection[str]) -> None:
+        """Replace the job's checkpoint, unless `files` is None, and give up blobs that it will never name."""
+
+    def finish(self, claim: Claim, ending: Ending) -> None:
+        """Publish the rank's files and outcome together. Its logs and metrics are stored by now."""
+
+    def read_blob(self, claim: Claim, blob: Blob, start: int = 0) -> Generator[bytes]: ...
+
+    def write_blob(self, claim: Claim, content: Content) -> Blob: ...

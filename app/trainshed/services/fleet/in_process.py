@@ -1,0 +1,137 @@
+"""The control plane as calls to the services. A Celery worker has it in its own process."""
+
+import logging
+import threading
+from collections.abc import Collection, Generator, Mapping
+from datetime import timedelta
+
+from trainshed.control_plane.messages import Claim, Ending, Meeting, Orders, Profile, Pulse, Report
+from trainshed.control_plane.protocol import Content
+from trainshed.control_plane.work import Assignment
+from trainshed.domain.blobs import Blob, Folder
+from trainshed.domain.errors import Superseded, TrainshedError, Unavailable
+from trainshed.domain.states import Outcome, Reason, WorkerState
+from trainshed.services.common.backend import Backend
+from trainshed.services.fleet import assignments, gangs, workers
+from trainshed.services.jobs import attempts, leases
+from trainshed.services.storage import artifacts, blobs
+from trainshed.services.telemetry import log_writing, metrics
+
+log = logging.getLogger(__name__)
+
+
+class InProcessPlane:
+    """`ControlPlane` describes the methods."""
+
+    delivery_time = timedelta(seconds=1)
+    """How long a rank is left to Celery to deliver, before a heartbeat orders it started."""
+
+    def __init__(self, backend: Backend, worker_id: str) -> None:
+        self.backend, self.worker_id = backend, worker_id
+        self._woken = threading.Event()
+
+    def local_address(self) -> str:
+        return self.backend.database.local_address()
+
+    def join(self, profile: Profile) -> None:
+        workers.join(self.backend, self.worker_id, profile)
+
+    def heartbeat(self, pulse: Pulse) -> Orders:
+        self._woken.clear()
+        if not (orders := self.beat(pulse)):
+            self._woken.wait(self.backend.settings.heartbeat_seconds)
+        for rank in orders.start:
+            log.info("%s: no message came, so the heartbeat starts it", rank.job_id)
+        return orders
+
+    def wake(self) -> None:
+        """End a heartbeat's wait, because there are new orders."""
+        self._woken.set()
+
+    def beat(self, pulse: Pulse) -> Orders:
+        """A heartbeat that does not wait."""
+        orders = self.orders(pulse, renew=True)
+        workers.report_alive(self.backend, self.worker_id)
+        return orders
+
+    def orders(self, pulse: Pulse, *, renew: bool = False) -> Orders:
+        tokens = [each.claim.token for each in pulse.holdings]
+        with self.backend.transaction() as tx:
+            ranks = leases.standing(tx, self.worker_id, tokens, self.delivery_time)
+            if renew and ranks:
+                leases.renew(self.backend, tx, self.worker_id, tokens)
+            state = workers.present_state(tx, self.worker_id)
+        must_stop = {rank.token: rank.stop_requested for rank in ranks if rank.token}
+        known = {each.claim.rank for each in pulse.holdings}
+        undelivered = [rank.id for rank in ranks if rank.is_overdue and rank.id not in known]
+        return Orders(
+            start=[] if pulse.is_draining else undelivered,
+            stop=[
+                each.claim
+                for each in pulse.holdings
+                if must_stop.get(each.claim.token) and not each.is_stopping
+            ],
+            drop=[
+                each.claim for each in pulse.holdings if each.is_claimed and each.claim.token not in must_stop
+            ],
+            drain=state is WorkerState.DRAINING and not pulse.is_draining,
+            rejoin=state is None and not pulse.is_draining,
+        )
+
+    def drain(self) -> None:
+        workers.drain(self.backend, self.worker_id)
+
+    def leave(self) -> None:
+        with self.backend.transaction() as tx:
+            workers.depart(self.backend, tx, [self.worker_id], WorkerState.STOPPED)
+
+    def report_dead(self, worker_id: str) -> None:
+        with self.backend.transaction() as tx:
+            workers.depart(self.backend, tx, [worker_id], WorkerState.LOST)
+
+    def claim(self, claim: Claim) -> Assignment:
+        try:
+            with self.backend.transaction() as tx:
+                return assignments.load(
+                    self.backend, tx, leases.take(self.backend, tx, claim, self.worker_id)
+                )
+        except (Superseded, Unavailable):
+            raise
+        except TrainshedError as error:
+            reason = Reason(error.code, error.message)
+        except Exception as error:
+            log.exception("%s could not be assigned", claim.rank.job_id)
+            reason = Reason("worker_error", f"Assigning it failed with {type(error).__name__}: {error}")
+        with self.backend.transaction() as tx:
+            leases.take(self.backend, tx, claim, self.worker_id)
+        attempts.finish(self.backend, claim, Ending(Outcome.FAILED, reason))
+        raise Superseded
+
+    def meet(self, claim: Claim, port: int | None, is_staged: bool) -> Meeting:
+        return gangs.meet(self.backend, claim, port, is_staged)
+
+    def report(self, claim: Claim, report: Report) -> None:
+        with self.backend.transaction() as tx:
+            job, rank = leases.hold(tx, claim)
+            attempts.take_note(tx, job, rank, report)
+            for tail in report.log_tails:
+                log_writing.append(tx, claim.rank, tail)
+            for gathered in report.log_blobs:
+                log_writing.gather(self.backend, tx, job, claim.rank, gathered)
+            metrics.record(tx, job, report.samples, report.progress)
+
+    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Collection[str]) -> None:
+        with self.backend.transaction() as tx:
+            job, _ = leases.hold(tx, claim)
+            if files is not None:
+                artifacts.replace(self.backend, tx, job.id, Folder.CHECKPOINT, files)
+            blobs.abandon(tx, claim.rank, unused)
+
+    def finish(self, claim: Claim, ending: Ending) -> None:
+        attempts.finish(self.backend, claim, ending)
+
+    def read_blob(self, claim: Claim, blob: Blob, start: int = 0) -> Generator[bytes]:
+        return blobs.read(self.backend, blob, start)
+
+    def write_blob(self, claim: Claim, content: Content) -> Blob:
+        return blobs.write(self.backend, content.folder, content.read_from(0), claim.rank)

@@ -1,0 +1,67 @@
+"""The default worker. It holds the stores' keys, calls the services itself, and gets its work from Celery."""
+
+import logging
+import threading
+
+from celery.worker import WorkController
+
+from trainshed.domain.errors import TrainshedError
+from trainshed.domain.ids import RankId, new_id
+from trainshed.services.common.backend import connected
+from trainshed.services.fleet.in_process import InProcessPlane
+from trainshed.settings import Settings
+from trainshed.store import broker
+from trainshed.store.blobs import DirectoryStore
+from trainshed_worker.agent.heartbeat import Worker
+from trainshed_worker.agent.main import ready_worker
+from trainshed_worker.reporting.console import Console
+
+log = logging.getLogger(__name__)
+
+
+def work(settings: Settings, cpus: float | None, console: Console) -> None:
+    deaf = threading.Event()
+    with connected(settings) as backend:
+        plane = InProcessPlane(backend, new_id("wrk"))
+        blob_directory = backend.blobs.root if isinstance(backend.blobs, DirectoryStore) else None
+
+        def listen(worker: Worker) -> None:
+            try:
+                _consume(settings.required("redis_url"), plane, worker)
+            except Exception:
+                log.exception("The Celery consumer failed")
+            finally:
+                # Without messages every job would start late, so make way for a new worker.
+                deaf.set()
+                worker.shut_down()
+
+        with ready_worker(plane, settings, cpus, console, blob_directory) as worker:
+            threading.Thread(target=listen, args=(worker,), name="celery", daemon=True).start()
+            worker.serve()
+    if deaf.is_set():
+        raise TrainshedError("The worker stopped because its Celery consumer did. The cause is above.")
+
+
+def _consume(redis_url: str, plane: InProcessPlane, worker: Worker) -> None:
+    """Never returns. Celery's own command would install signal handlers that wait for the jobs."""
+    app = broker.celery_app(redis_url)
+
+    @app.task(name=broker.RUN_TASK, shared=False)
+    def run(job_id: str, attempt: int, rank: int) -> None:
+        worker.start(RankId(job_id, attempt, rank))
+
+    @app.task(name=broker.CHECK_IN_TASK, shared=False)
+    def check_in() -> None:
+        plane.wake()
+
+    app.set_default()
+    WorkController(
+        app=app,
+        hostname=plane.worker_id,
+        queues=[broker.queue_name(plane.worker_id)],
+        pool_cls="solo",  # each task returns at once
+        prefetch_multiplier=0,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    ).start()

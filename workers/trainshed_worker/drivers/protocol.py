@@ -1,0 +1,36 @@
+"""What it takes to run a command. Drivers differ in what the command sees, and in nothing else."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from signal import Signals
+from typing import Protocol
+
+from trainshed.schemas.logs import Stream
+from trainshed_worker.drivers.command import Command
+
+
+class Running(Protocol):
+    """A started command, with every process that it starts. They all die with the worker."""
+
+    def read(self, timeout: float) -> Sequence[tuple[Stream, bytes]] | None:
+        """Output that came within `timeout` seconds, or None once the command has ended and all is read."""
+
+    def poll(self) -> int | None:
+        """Its status once it has ended: 128 plus a signal that ended it, or minus one that hit the driver."""
+
+    def signal(self, number: Signals) -> None:
+        """Send this to every process. From now on the command has ended only when all of them have."""
+
+    def kill(self) -> bool:
+        """End every process now, and return whether there was any left."""
+
+    def excess_memory_mb(self) -> int | None:
+        """What the processes use, if that is over the command's limit. Cheap to call often."""
+
+
+class Driver(Protocol):
+    isolation: str
+    can_mount: bool
+    """Whether it can show a path in another place, as `Command.mounts` asks."""
+
+    def start(self, command: Command) -> AbstractContextManager[Running]: ...
