@@ -62,6 +62,7 @@ class LdaTrainer:
         task = Training(
             train=str(paths.data / TRAIN_SPLIT / LINES_FILE),
             test=dataset.test_split and str(paths.data / dataset.test_split / LINES_FILE),
+            corpus_format=recipe.spec.corpus_format,
             pretokenized=recipe.spec.pretokenized,
             words=words,
             filters=params.model_dump(include=set(FILTERS)),
@@ -86,6 +87,8 @@ class LdaTrainer:
             model=str(site.paths.init),
             inputs=str(site.paths.data / PREDICTION_INPUT),
             results=str(site.paths.output / PREDICTION_RESULTS),
+            corpus_format=recipe.spec.corpus_format,
+            has_vocabulary=recipe.spec.dictionary_datafile_id is not None,
             pretokenized=recipe.spec.pretokenized,
             options=read_params(recipe.params).model_dump(include={"iterations", "gamma_threshold", "dtype"}),
             top_k=top_k,
@@ -111,14 +114,16 @@ def _checked(recipe: Recipe[LdaSpec]) -> tuple[LdaParams, DatasetFacts, list[str
     if isinstance(params.alpha, list) and len(params.alpha) != params.num_topics:
         raise InvalidInput("params.alpha", f"has {len(params.alpha)} numbers for {params.num_topics} topics")
     if dataset is None or dataset.format is not DatasetFormat.LINES:
-        raise InvalidInput("dataset_id", "the lda trainer needs a `lines` dataset, with a document a line")
+        raise InvalidInput("dataset_id", "the lda trainer needs a `lines` dataset, of text or of word counts")
     if TRAIN_SPLIT not in dataset.splits:
         raise InvalidInput("dataset_id", f"the dataset has no split named `{TRAIN_SPLIT}` to learn from")
+    builds_dictionary = words is None and recipe.spec.corpus_format == "text"
+    if not builds_dictionary and (unused := next((name for name in FILTERS if name in recipe.params), None)):
+        raise InvalidInput(
+            f"params.{unused}",
+            "filters only a dictionary that the job builds from text; your words are used as they are",
+        )
     if words is not None:
-        if unused := next((name for name in FILTERS if name in recipe.params), None):
-            raise InvalidInput(
-                f"params.{unused}", "filters only a dictionary that the job builds; yours is used as it is"
-            )
         try:
             require_room(params.num_topics, len(words))
         except ValueError as error:
@@ -130,7 +135,8 @@ def _own_words(recipe: Recipe[LdaSpec]) -> list[str] | None:
     if recipe.spec.dictionary_datafile_id is None:
         return None
     try:
-        return word_lists.parse(recipe.sources.datafile_text(_DICTIONARY_FIELD, MAX_DICTIONARY_BYTES))
+        text = recipe.sources.datafile_text(_DICTIONARY_FIELD, MAX_DICTIONARY_BYTES)
+        return word_lists.parse(text, names_ids=recipe.spec.corpus_format != "text")
     except (InvalidInput, ValueError) as error:
         cause = error.cause if isinstance(error, InvalidInput) else error
         raise InvalidInput(

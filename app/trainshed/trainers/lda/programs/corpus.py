@@ -1,21 +1,16 @@
 """A rank's share of a split: document `i` belongs to rank `i % nodes`."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from gensim.corpora import Dictionary
 
 from .cluster import Cluster
+from .counts import Document
 from .tokens import Tokenizer
-
-Document = list[tuple[int, int]]
-"""The id and count of each word."""
-
-_WORD_BYTES = 2 * array("I").itemsize
 
 
 @dataclass(frozen=True)
@@ -35,18 +30,19 @@ class Texts:
 
 
 class Corpus:
-    """This rank's documents, kept on disk so that no pass tokenizes them again. The totals are all ranks'."""
+    """This rank's documents, kept on disk so that no pass parses them again. The totals are all ranks'."""
 
-    def __init__(self, texts: Texts, dictionary: Dictionary, cache: Path) -> None:
+    def __init__(self, share: Iterable[Document], cluster: Cluster, cache: Path) -> None:
         self._cache = cache
         documents = empty = 0
         with cache.open("wb") as file:
-            for document in map(dictionary.doc2bow, texts):
+            for document in share:
                 file.write(len(document).to_bytes(4))
-                array("I", chain.from_iterable(document)).tofile(file)
+                array("I", [id for id, _ in document]).tofile(file)
+                array("d", [count for _, count in document]).tofile(file)
                 documents += 1
                 empty += not document
-        totals = texts.cluster.sum(np.array([documents, empty]))
+        totals = cluster.sum(np.array([documents, empty]))
         self.total_documents, self.total_empty = map(int, totals)
 
     @property
@@ -56,5 +52,7 @@ class Corpus:
     def __iter__(self) -> Iterator[Document]:
         with self._cache.open("rb") as file:
             while length := file.read(4):
-                numbers = array("I", file.read(int.from_bytes(length) * _WORD_BYTES))
-                yield list(zip(numbers[::2], numbers[1::2], strict=True))
+                ids, counts = array("I"), array("d")
+                ids.fromfile(file, int.from_bytes(length))
+                counts.fromfile(file, len(ids))
+                yield list(zip(ids, counts, strict=True))

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from .cluster import Cluster
-from .corpus import Corpus, Document
+from .corpus import Corpus
+from .counts import Document
 
 _BATCH = 256
 
@@ -48,7 +49,7 @@ def perplexity(model: LdaModel, corpus: Corpus, cluster: Cluster) -> float:
         log_theta = dirichlet_expectation(gamma)
         for document, own_log_theta in zip(batch, log_theta, strict=True):
             ids, counts = np.array(document).T
-            joint = log_beta[:, ids] + own_log_theta[:, None]
+            joint = log_beta[:, ids.astype(int)] + own_log_theta[:, None]
             peak = joint.max(axis=0)
             bound += counts @ (peak + np.log(np.exp(joint - peak).sum(axis=0)))
             words += counts.sum()

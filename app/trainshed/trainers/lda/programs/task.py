@@ -19,6 +19,7 @@ MAX_WEIGHTS = 200_000_000
 class Training:
     train: str
     test: str | None
+    corpus_format: str
     pretokenized: bool
     words: list[str] | None
     """The user's own dictionary, in the order of its ids."""
@@ -43,6 +44,8 @@ class Prediction:
     model: str
     inputs: str
     results: str
+    corpus_format: str
+    has_vocabulary: bool
     pretokenized: bool
     options: dict[str, Any]
     top_k: int

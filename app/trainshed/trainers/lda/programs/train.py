@@ -1,27 +1,21 @@
 """Trains one rank of a topic model."""
 
 import json
-import math
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from gensim.corpora import Dictionary
 from gensim.models import LdaModel
 
-from . import reports, storage, vocabulary
+from . import reports, splits, storage
 from .cluster import Cluster, join
-from .corpus import Corpus, Texts
+from .corpus import Corpus
 from .inference import perplexity
 from .learning import make_pass
 from .reports import Failure
 from .storage import Snapshot
 from .task import Training, read_task, require_room
-from .tokens import tokenizer
-
-SAMPLE_DOCUMENTS = 1000
-"""The most training documents that `perplexity` is measured on."""
 
 
 def main() -> None:
@@ -34,13 +28,11 @@ def main() -> None:
 
 
 def _train(task: Training, cluster: Cluster) -> LdaModel:
-    texts = Texts(Path(task.train), tokenizer(task.pretokenized), cluster)
-    dictionary = vocabulary.choose(task, texts)
-    corpus = Corpus(texts, dictionary, Path(task.scratch, "train"))
+    dictionary, corpus, sample, test = splits.load(task, cluster)
     size = corpus.total_documents
     if corpus.total_empty:
         reports.warn(f"{corpus.total_empty:,} of the {size:,} documents have no word of the dictionary.")
-    measured = _to_measure(task, texts, dictionary, size)
+    measured = _measurable({"perplexity": sample, "test_perplexity": test})
 
     model = _new_model(task, dictionary)
     model.state.numdocs += size
@@ -63,15 +55,12 @@ def _train(task: Training, cluster: Cluster) -> LdaModel:
     return model
 
 
-def _to_measure(task: Training, train: Texts, dictionary: Dictionary, size: int) -> dict[str, Corpus]:
-    splits = {"perplexity": replace(train, every=math.ceil(size / SAMPLE_DOCUMENTS))}
-    if task.test:
-        splits["test_perplexity"] = replace(train, path=Path(task.test))
+def _measurable(by_metric: dict[str, Corpus | None]) -> dict[str, Corpus]:
     measured = {}
-    for name, texts in splits.items():
-        if (corpus := Corpus(texts, dictionary, Path(task.scratch, name))).has_words:
+    for name, corpus in by_metric.items():
+        if corpus and corpus.has_words:
             measured[name] = corpus
-        else:
+        elif corpus:
             reports.warn(
                 f"There is no {name}: the documents to measure it on have no word of the dictionary."
             )
@@ -92,7 +81,8 @@ def _new_model(task: Training, dictionary: Dictionary) -> LdaModel:
     try:
         require_room(options["num_topics"], len(dictionary))
     except ValueError as error:
-        raise Failure("model_too_large", f"{error}, through `keep_n`.") from None
+        remedy = ", through `keep_n`" if task.corpus_format == "text" else ""
+        raise Failure("model_too_large", f"{error}{remedy}.") from None
 
     model = LdaModel(id2word=dictionary, **options)
     if init:

@@ -1,14 +1,16 @@
 """The dictionary of a training job, the same on every rank."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from gensim.corpora import Dictionary
 
 from . import storage
-from .corpus import Texts
+from .cluster import Cluster
+from .corpus import Corpus, Texts
 from .reports import Failure, warn
 from .task import Training
 
@@ -47,8 +49,39 @@ class _Tally:
         return dictionary
 
 
+def given_words(task: Training) -> list[str] | None:
+    return _words_of_init(task, Path(task.init)) if task.init else task.words
+
+
+def of_counts(task: Training, words: list[str] | None, corpus: Corpus, cluster: Cluster) -> Dictionary:
+    """Every word keeps its id. Without a vocabulary that is also its name, as in gensim."""
+    if not corpus.has_words:
+        raise Failure("empty_vocabulary", "No document of the training split has a count above 0.")
+    documents_with: Counter[int] = Counter()
+    uses: defaultdict[int, float] = defaultdict(float)
+    for document in corpus:
+        for id, count in document:
+            documents_with[id] += 1
+            uses[id] += count
+    used = 1 + max(cluster.gather(max(uses, default=0)))
+    if words is None:
+        words = list(map(str, range(used)))
+        warn("The words are shown as numbers from 0. Name the vocabulary in `dictionary_datafile_id`.")
+    elif used < len(words) and not task.init:
+        warn(
+            f"The vocabulary has {len(words):,} words, and the training split uses none past the first "
+            f"{used:,}. If the file has a heading or belongs to another corpus, the topics show wrong "
+            f"words. Its first is {words[0][:60]!r}."
+        )
+    own = np.zeros((2, len(words)))
+    own[0, list(documents_with)], own[1, list(uses)] = list(documents_with.values()), list(uses.values())
+    totals = cluster.sum(own)
+    by_word = [Counter(dict(zip(words, map(round, row.tolist()), strict=True))) for row in totals]
+    return _Tally(corpus.total_documents, {}, *by_word).dictionary_of(words)
+
+
 def choose(task: Training, texts: Texts) -> Dictionary:
-    words = _words_of_init(task, Path(task.init)) if task.init else task.words
+    words = given_words(task)
     tally = _count(texts)
     if not tally.uses:
         raise Failure(
