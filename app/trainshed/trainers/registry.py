@@ -7,7 +7,8 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypeAliasType
 
 from trainshed.trainers.caffe import CaffeSpec, CaffeTrainer
-from trainshed.trainers.command import CommandSpec, CommandTrainer
+from trainshed.trainers.command.spec import CommandSpec
+from trainshed.trainers.command.trainer import CommandTrainer
 from trainshed.trainers.lda import LdaSpec, LdaTrainer
 from trainshed.trainers.protocol import Trainer
 from trainshed.trainers.vw import VwSpec, VwTrainer

@@ -4,7 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from trainshed.domain.errors import InvalidInput
-from trainshed.trainers.command import CommandSpec, CommandTrainer
+from trainshed.trainers.command.spec import CommandSpec
+from trainshed.trainers.command.trainer import CommandTrainer
 from trainshed.trainers.protocol import JobPaths, Recipe, Site
 
 

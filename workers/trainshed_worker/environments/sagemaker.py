@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from trainshed.trainers.command import as_argument
+from trainshed.trainers.command.arguments import as_argument
 from trainshed.trainers.protocol import JobPaths, Site
 
 _CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}

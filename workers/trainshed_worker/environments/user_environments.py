@@ -14,7 +14,7 @@ from typing import NamedTuple
 from trainshed.domain.errors import JobFailure
 from trainshed.runtimes import python
 from trainshed.schemas.logs import Stream
-from trainshed.trainers.command import first_local_requirement
+from trainshed.trainers.command.environment import first_local_requirement
 from trainshed.trainers.protocol import PythonRuntime
 from trainshed_worker.context import RankContext
 from trainshed_worker.drivers.command import Command

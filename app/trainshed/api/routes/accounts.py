@@ -12,7 +12,7 @@ from trainshed.schemas.secrets import Secret, SecretRequest
 from trainshed.schemas.tokens import NewToken, Token, TokenRequest
 from trainshed.schemas.users import NewUser, Storage, User, UserPatch, UserRequest
 from trainshed.services.accounts import secrets, tokens, users
-from trainshed.trainers.command import VariableName
+from trainshed.trainers.command.spec import VariableName
 
 users_router = resource_router("users")
 tokens_router = resource_router("tokens")

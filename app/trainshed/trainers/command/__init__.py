@@ -1,0 +1,1 @@
+"""The `command` trainer: any program, with no SDK."""
