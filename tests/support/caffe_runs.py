@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 from tests.support.caffe import CLASSIFIER_LAYERS, DATA_LAYERS, caffe_bin
-from trainshed.domain.datasets import DatasetFacts, DatasetFormat
+from trainshed.domain.datasets import DatasetFacts, DatasetFormat, DatasetSummary
 from trainshed.trainers.caffe import CaffeTrainer
 from trainshed.trainers.protocol import JobPaths, Plan, Site
 
@@ -67,8 +67,8 @@ def hidden_scores(outputs, how="Reshape"):
     return DATA_LAYERS + head + CLASSIFIER_LAYERS.partition("\n}\n")[2]
 
 
-def files_facts(*splits):
-    return DatasetFacts(DatasetFormat.FILES, splits)
+def files_facts(*splits, ready=False):
+    return DatasetFacts(DatasetFormat.FILES, splits, DatasetSummary({}) if ready else None)
 
 
 def job_paths(folder, **splits):

@@ -15,6 +15,7 @@ from trainshed.trainers.caffe.prototxt import MAX_CHARACTERS, MAX_LAYERS
 
 IMAGES = images_facts()
 PYTHON_LAYER = 'layer { name: "mine" type: "Python" python_param { module: "mine" layer: "Mine" } }\n'
+HDF5_LAYER = 'layer { type: "HDF5Data" top: "more" hdf5_data_param { batch_size: 1 }'
 SOLVER_WITHOUT_NET = SOLVER.partition("\n")[2]
 
 
@@ -119,7 +120,8 @@ def test_damaged_prototxt_is_accepted_or_refused_and_never_crashes(data):
     ("layer", "expected"),
     [
         (PYTHON_LAYER, 'line 1, column 22: layer "mine" has type Python, which would run code'),
-        ('layer { type: "HDF5Data" }', "HDF5 files, which the service cannot supply"),
+        (f"{HDF5_LAYER} transform_param {{ scale: 2 }} }}", "a transform_param, which HDF5Data refuses"),
+        (f"{HDF5_LAYER} }}", "a split of `images` can feed only one"),
         ('layer { type: "WindowData" }', "window file, which the service cannot supply"),
         ('layer { type: "HDF5Output" }', "writes to a path of its own"),
         ('layer { type: "MemoryData" }', "filled by a program of your own"),
@@ -129,7 +131,8 @@ def test_damaged_prototxt_is_accepted_or_refused_and_never_crashes(data):
         ('layer { type: "Relu" }', 'Caffe 1.0 does not have. Did you mean "ReLU"?'),
         ('layer { type: "ReLU" bottom: "typo" }', 'reads "typo", which no earlier layer of the TRAIN phase'),
         ('layer { type: "ReLU" include {} exclude {} }', "both include and exclude"),
-        ('layer { type: "Data" data_param { batch_size: 1 } }', "second data layer in the TRAIN phase"),
+        ('layer { type: "Data" data_param { batch_size: 1 } }', "needs a top"),
+        (f'{HDF5_LAYER} top: "data" }}', 'second data layer in the TRAIN phase that produces "data"'),
         ("layers { type: RELU }", "mixes V1"),
         (r'layer { type: "ReLU" top: "a\000" }', "control character"),
     ],

@@ -24,6 +24,8 @@ class Classifier(NamedTuple):
     layer: str
     scores_blob: str
     labels_blob: str
+    labels_top: str
+    """The top of a data layer that those labels come from."""
     ignored_label: int | None
     is_binary: bool
     weight: float
@@ -56,25 +58,33 @@ class Classifier(NamedTuple):
 
 
 def find(net: Proto) -> Iterator[Classifier]:
-    """Those that read the data layer's labels."""
-    labels: set[str] = set()
+    """Those that read their labels straight from a data layer."""
+    kinds = [layer.type for layer in net.layer if layer.type in layers.DATA]
+    # A lone Data or ImageData layer has its input first. In other nets any top may hold labels.
+    first_label = int(kinds in (["Data"], ["ImageData"]))
+    labels: dict[str, str] = {}
     outputs: dict[str, Outputs | None] = {}
     for layer in net.layer:
         first_input = outputs.get(layer.bottom[0]) if layer.bottom else None
         if layer.type in layers.DATA:
-            labels.update(layer.top[1:])
-        elif layer.type in _KEEP_VALUES and labels.intersection(layer.bottom):
-            labels.update(layer.top)
-        elif layer.type in _CLASSIFIERS and labels.intersection(layer.bottom[1:2]):
+            labels.update({top: top for top in layer.top[first_label:]})
+        elif layer.type in _KEEP_VALUES and labels.keys() & layer.bottom[:1]:
+            labels.update(dict.fromkeys(layer.top, labels[layer.bottom[0]]))
+        elif layer.type in _CLASSIFIERS and labels.keys() & layer.bottom[1:2]:
             yield Classifier(
                 layer=layer.name,
                 scores_blob=layer.bottom[0],
                 labels_blob=layer.bottom[1],
+                labels_top=labels[layer.bottom[1]],
                 ignored_label=_ignored_label(layer),
                 is_binary=layer.type == _BINARY_LOSS,
                 weight=layers.loss_weight(layer),
                 traced=first_input,
             )
+        else:
+            # Such as a Power layer that shifts labels from 1 to 0, in place.
+            for top in layer.top:
+                labels.pop(top, None)
         outputs.update(dict.fromkeys(layer.top, _outputs_of(layer, first_input)))
 
 

@@ -21,7 +21,8 @@ class Deploy:
 
 def given(whole: Proto, source: Prototxt, train: Net) -> Deploy:
     """`whole` is used up."""
-    blob, shape = _take_input(whole, source)
+    data = train.data_layer
+    blob, shape = _take_input(whole, source, is_image=data is None or data.type != "HDF5Data")
     net = Net.select(whole, source, "TEST", None)
     if layer := net.data_layer:
         raise net.error(layer, "reads a dataset, where a deploy net has only its input. Remove it")
@@ -37,7 +38,7 @@ def given(whole: Proto, source: Prototxt, train: Net) -> Deploy:
 
 
 def derived(net: Net, train: Net) -> Deploy:
-    """`net` has a data layer. The Input gets only its batch size, since the images settle the rest."""
+    """`net` has a data layer. The Input gets only its batch size, since the data settles the rest."""
     data = net.data_layer
     assert data is not None
     classifier = max(
@@ -50,7 +51,7 @@ def derived(net: Net, train: Net) -> Deploy:
     message = clone(net.message)
     message.ClearField("layer")
     message.state.phase = "TEST"
-    message.layer.append(_input_layer(message, data.top[0], [layers.data_options(data).batch_size]))
+    message.layer.append(_input_layer(message, net.input_blob, [layers.data_options(data).batch_size]))
     message.layer.extend(needed)
     for layer in message.layer:
         # No answer may depend on chance, or on the other images of its batch.
@@ -66,7 +67,7 @@ def derived(net: Net, train: Net) -> Deploy:
     return Deploy(message, "binary" if classifier.is_binary else "labels")
 
 
-def _take_input(whole: Proto, source: Prototxt) -> tuple[str, list[int]]:
+def _take_input(whole: Proto, source: Prototxt, *, is_image: bool) -> tuple[str, list[int]]:
     """Remove the input's declaration, in whichever of Caffe's three forms it stands."""
     blobs = list(whole.input)
     shape = [*whole.input_dim, *(size for each in whole.input_shape for size in each.dim)]
@@ -76,10 +77,11 @@ def _take_input(whole: Proto, source: Prototxt) -> tuple[str, list[int]]:
         whole.layer.remove(layer)
     for name in ("input", "input_dim", "input_shape"):
         whole.ClearField(name)
-    if len(blobs) != 1 or len(shape) != 4 or min(shape) < 1:
+    if len(blobs) != 1 or min(shape, default=0) < 1 or (is_image and len(shape) != 4):
+        inputs, sizes = ("images", "dim: CHANNELS dim: HEIGHT dim: WIDTH") if is_image else ("rows", "dim: …")
         raise source.error(
-            "needs one input for the images, as an Input layer with one top and the shape "
-            "{ dim: BATCH dim: CHANNELS dim: HEIGHT dim: WIDTH }"
+            f"needs one input for the {inputs}, as an Input layer with one top and the shape "
+            f"{{ dim: BATCH {sizes} }}"
         )
     return blobs[0], shape
 
@@ -105,15 +107,15 @@ def _estimate(net: Net) -> str:
 
 
 def _layers_behind(net: Net, blob: str) -> list[Proto]:
-    data = net.data_layer
-    assert data is not None
     wanted, needed = {blob}, []
     for layer in reversed(net.message.layer):
         if layer.type not in layers.DATA and wanted.intersection(layer.top):
             wanted = wanted.difference(layer.top).union(layer.bottom)
             needed.append(layer)
-    if wanted != {data.top[0]}:
-        raise net.source.error(f'does not compute "{blob}" from the images alone. {_GIVE_ONE}')
+    if wanted != {net.input_blob}:
+        kinds = [layer.type for layer in net.data_layers]
+        inputs = "the images" if kinds in (["Data"], ["ImageData"]) else f'"{net.input_blob}"'
+        raise net.source.error(f'does not compute "{blob}" from {inputs} alone. {_GIVE_ONE}')
     return needed[::-1]
 
 

@@ -1,4 +1,4 @@
-"""Checks labels against what only the log tells: a database's labels, and the size of each blob."""
+"""Checks labels against what only the log tells: the labels in files, and the size of each blob."""
 
 import re
 from collections import deque
@@ -13,17 +13,18 @@ _NET_IS_SET_UP = "Network initialization done."
 
 
 class LabelCheck:
-    """`classifiers` are by net file, and `labels` is empty for databases. Methods return an objection."""
+    """`classifiers` are by net file, and `labels` is empty for files. Methods return an objection."""
 
     def __init__(self, classifiers: Mapping[str, Sequence[Classifier]], labels: Sequence[int]) -> None:
         self._classifiers = classifiers
-        self._labels = dict.fromkeys(classifiers, labels)
+        self._labels = labels
+        self._labels_found: dict[tuple[str, str], Sequence[int]] = {}
         self._net_file = self._top_prefix = ""
         self._unsized_tops: deque[str] = deque()
         self._sizes: dict[str, int] = {}
 
-    def read_labels(self, net_file: str, labels: Sequence[int]) -> str | None:
-        self._labels[net_file] = labels
+    def read_labels(self, net_file: str, top: str, labels: Sequence[int]) -> str | None:
+        self._labels_found[net_file, top] = labels
         return self._objection(net_file, {})
 
     def read_message(self, message: str) -> str | None:
@@ -47,6 +48,7 @@ class LabelCheck:
             # Whichever axis holds the scores, there are equally many for each label.
             scores, labels = sizes.get(classifier.scores_blob), sizes.get(classifier.labels_blob)
             measured = scores // labels if scores and labels else None
-            if objection := classifier.objection(self._labels[net_file], measured):
+            known = self._labels_found.get((net_file, classifier.labels_top), self._labels)
+            if objection := classifier.objection(known, measured):
                 return objection
         return None

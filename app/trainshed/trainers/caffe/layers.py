@@ -2,7 +2,8 @@
 
 from trainshed.trainers.caffe.prototxt import Proto
 
-DATA = frozenset({"Data", "ImageData"})
+_DATA_OPTIONS = {"Data": "data_param", "ImageData": "image_data_param", "HDF5Data": "hdf5_data_param"}
+DATA = frozenset(_DATA_OPTIONS)
 CLASS_LOSSES = frozenset({"HingeLoss", "InfogainLoss", "MultinomialLogisticLoss", "SoftmaxWithLoss"})
 LOSSES = CLASS_LOSSES | {"ContrastiveLoss", "EuclideanLoss", "SigmoidCrossEntropyLoss"}
 WEIGHTED = frozenset({"Convolution", "Deconvolution", "InnerProduct"})
@@ -18,10 +19,9 @@ _MAY_FIX_BATCH_SIZE = frozenset(
     | {"Slice"}
 )
 
-_USE_A_DATA_LAYER = "Read the dataset with a Data or ImageData layer"
+_USE_A_DATA_LAYER = "Read the dataset with a Data, ImageData or HDF5Data layer"
 REFUSED = {
     "Python": "would run code on the worker. Use the `command` trainer for a net with Python layers",
-    "HDF5Data": f"reads HDF5 files, which the service cannot supply. {_USE_A_DATA_LAYER}",
     "WindowData": f"reads a window file, which the service cannot supply. {_USE_A_DATA_LAYER}",
     "MemoryData": f"has to be filled by a program of your own. {_USE_A_DATA_LAYER}",
     "Input": f"belongs in a deploy net: nothing would fill it. {_USE_A_DATA_LAYER}",
@@ -41,7 +41,7 @@ KNOWN = (
 
 
 def data_options(layer: Proto) -> Proto:
-    return layer.data_param if layer.type == "Data" else layer.image_data_param
+    return getattr(layer, _DATA_OPTIONS[layer.type])
 
 
 def has_weights(layer: Proto) -> bool:

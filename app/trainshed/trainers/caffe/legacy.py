@@ -26,7 +26,7 @@ def modernize(net: Proto, source: Prototxt) -> None:
         _upgrade_layer(old, net.layer.add())
     net.ClearField("layers")
     for layer in net.layer:
-        if layer.type in layers.DATA:
+        if layer.type in {"Data", "ImageData"}:
             _gather_transform(layer, overwrite=is_v1)
 
 

@@ -40,15 +40,28 @@ class Net:
         return net
 
     @property
-    def data_layer(self) -> Proto | None:
-        return next((layer for layer in self.message.layer if layer.type in layers.DATA), None)
+    def data_layers(self) -> list[Proto]:
+        """Those that lead to weights come first: they hold inputs, and the others targets."""
+        weighed = self._blobs_before_weights()
+        found = [layer for layer in self.message.layer if layer.type in layers.DATA]
+        return sorted(found, key=lambda layer: weighed.isdisjoint(layer.top))
 
     @property
-    def data_path(self) -> str | None:
+    def data_layer(self) -> Proto | None:
+        """The one that the input of a prediction stands in for."""
+        return next(iter(self.data_layers), None)
+
+    @property
+    def input_blob(self) -> str:
+        """The top of that layer which a prediction fills. HDF5Data may list its tops in any order."""
+        layer, weighed = self.data_layers[0], self._blobs_before_weights()
+        tops: list[str] = layer.top if layer.type == "HDF5Data" else layer.top[:1]
+        return next((top for top in tops if top in weighed), tops[0])
+
+    @property
+    def data_paths(self) -> list[str]:
         """Where the author kept the data."""
-        if (layer := self.data_layer) is None:
-            return None
-        return str(layers.data_options(layer).source)
+        return [layers.data_options(layer).source for layer in self.data_layers]
 
     def error(self, layer: Proto, cause: str, *, at: tuple[str, str] | None = None) -> InvalidInput:
         return self.source.error(f'layer "{layer.name}" {cause}', at=at or ("name", layer.name))
@@ -74,6 +87,13 @@ class Net:
                         if option.name in PATH_FIELDS or option.name == "engine":
                             options.ClearField(option.name)
 
+    def _blobs_before_weights(self) -> set[str]:
+        blobs: set[str] = set()
+        for layer in reversed(self.message.layer):
+            if layers.has_weights(layer) or blobs.intersection(layer.top):
+                blobs.update(layer.bottom)
+        return blobs
+
     def _check_layer(self, layer: Proto) -> None:
         # Names come back in the log, where they are read as metrics.
         if bad := next((name for name in (layer.name, *layer.top) if not name.isprintable()), None):
@@ -95,20 +115,28 @@ class Net:
     def _check_inputs(self) -> None:
         if self.message.input:
             raise self.source.error(
-                "is a deploy net: it has `input` where training needs a Data or ImageData layer. "
+                "is a deploy net: it has `input` where training needs a data layer. "
                 "Send the net that was used for training, often called train_val.prototxt",
                 at=("input", self.message.input[0]),
             )
-        data_layers = [layer for layer in self.message.layer if layer.type in layers.DATA]
-        if len(data_layers) > 1:
-            raise self.error(
-                data_layers[1],
-                f"is a second data layer in the {self.phase} phase, but a split can feed only one. "
-                "Give each its own `include { phase: … }`, or remove one",
-            )
-        for layer in data_layers:
+        producers: dict[str, Proto] = {}
+        for layer in self.message.layer:
+            if layer.type not in layers.DATA:
+                continue
             if not layers.data_options(layer).batch_size:
                 raise self.error(layer, "needs a batch_size of at least 1")
+            if not layer.top:
+                raise self.error(layer, "needs a top, for the data that it reads")
+            if layer.type == "HDF5Data" and layer.HasField("transform_param"):
+                raise self.error(
+                    layer, "has a transform_param, which HDF5Data refuses. Scale the values in the files"
+                )
+            if top := next((top for top in layer.top if producers.setdefault(top, layer) is not layer), None):
+                raise self.error(
+                    layer,
+                    f'is a second data layer in the {self.phase} phase that produces "{top}". '
+                    "Give each its own `include { phase: … }`, or its own tops",
+                )
 
 
 def _meets(state: Proto, stages: set[str], rule: Proto) -> bool:

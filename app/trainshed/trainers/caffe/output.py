@@ -15,7 +15,7 @@ _LOSS = re.compile(rf"Iteration (\d+)(?: \(.*\))?, loss = {_NUMBER}")
 _RATE = re.compile(rf"Iteration (\d+), lr = {_NUMBER}")
 _TESTING = re.compile(r"Iteration (\d+), Testing net \(#(\d+)\)")
 _OUTPUT = re.compile(rf"(Train|Test) net output #\d+: (.+?) = {_NUMBER}( \(\* \S+ = \S+ loss\))?")
-_LABELS = re.compile(rf"{LABELS_FOUND}(\S+):((?: -?\d+)+)")
+_LABELS = re.compile(rf"{LABELS_FOUND}(\S+), (.*):((?: -?\d+)+)")
 _DONE = "Optimization Done."
 _STOPPED = "Optimization stopped early."
 
@@ -63,7 +63,8 @@ class CaffeReader(ProgramReader):
             if (logged := _LOG_LINE.fullmatch(line)) and logged[1] != "F":
                 points += self._read_message(logged[2])
             elif found := _LABELS.fullmatch(line):
-                self._object(self._label_check.read_labels(found[1], list(map(int, found[2].split()))))
+                labels = list(map(int, found[3].split()))
+                self._object(self._label_check.read_labels(found[1], found[2], labels))
             else:
                 self.read_trouble(line)
         self.progress = Progress(self._iteration, self._max_iter)

@@ -31,7 +31,7 @@ def predictor(recipe: Recipe[CaffeSpec]) -> tuple[Deploy, Proto]:
     definition = read_definition(recipe)
     net = join(definition, recipe.dataset).last_measured
     if net.data_layer is None:
-        raise InvalidInput("training_job_id", "its net has no Data or ImageData layer, so it takes no images")
+        raise InvalidInput("training_job_id", "its net has no data layer, so it takes no input")
     return definition.deploy or deploy.derived(net, definition.train), net.data_layer
 
 
@@ -46,7 +46,8 @@ def plan(recipe: Recipe[CaffeSpec], site: Site, top_k: int) -> Plan:
         results=str(paths.output / PREDICTION_RESULTS),
         shape=_shape(layer),
         only_grey=summary.image_shape is not None and not summary.image_shape.color,
-        subtracts_mean_file=transform.HasField("mean_file"),
+        array=deployed.message.layer[0].top[0] if layer.type == "HDF5Data" else None,
+        mean_file=transform.mean_file or None,
         mean_values=list(transform.mean_value),
         crop=transform.crop_size,
         scale=transform.scale,
@@ -71,7 +72,7 @@ def plan(recipe: Recipe[CaffeSpec], site: Site, top_k: int) -> Plan:
 
 
 def _shape(layer: Proto) -> Shape | None:
-    if layer.type == "Data":
+    if layer.type != "ImageData":
         return None
     options = layer.image_data_param
     return Shape(3 if options.is_color else 1, options.new_height, options.new_width)

@@ -11,7 +11,6 @@ from trainshed.trainers.caffe.label_check import LabelCheck
 from trainshed.trainers.caffe.output import CaffeReader
 from trainshed.trainers.caffe.programs.task import (
     INIT_LINK,
-    MEAN_FILE,
     MODEL_FILE,
     SHAPE_FILE,
     TASK_FILE,
@@ -76,8 +75,9 @@ class CaffeTrainer:
         files = {**kept, TASK_FILE: task.to_json()}
         model_files = {name: paths.code / name for name in kept}
         model_files[MODEL_FILE] = paths.checkpoint / snapshots.model_name(max_iter)
-        if training.mean:
-            model_files[MEAN_FILE] = paths.code / MEAN_FILE
+        model_files |= {
+            feed.mean_file: paths.code / feed.mean_file for feed in training.feeds if feed.mean_file
+        }
         if training.feeds and not labels:
             model_files[SHAPE_FILE] = paths.code / SHAPE_FILE
 

@@ -63,30 +63,28 @@ def join(
     main_test = next((index for index, (_, split) in enumerate(tests) if split != TRAIN_SPLIT), 0)
     named = {"train": (definition.train, TRAIN_SPLIT)}
     named |= {"test" if index == main_test else f"test{index}": test for index, test in enumerate(tests)}
-    feeds, means = [], []
-    for name, (net, split) in named.items():
+    for net, _ in named.values():
         net.check_wiring()
-        feed, mean = feeding.connect(net, name, dataset, split)
-        feeds += [feed] if feed else []
-        means += [mean] if mean else []
+        warnings += _pairing_warnings(net)
+    feeds, mean = feeding.connect(named, dataset)
 
     nets = {f"{name}.prototxt": net.message for name, (net, _) in named.items()}
     _take_over(solver, *nets)
     retests = bool(tests) and not _ends_with_whole_test(solver, tests, dataset)
     last_measured = tests[main_test][0] if tests else definition.train
-    return Training(solver, nets, last_measured, feeds, next(iter(means), None), main_test, retests, warnings)
+    return Training(solver, nets, last_measured, feeds, mean, main_test, retests, warnings)
 
 
 def _tests_with_splits(definition: Definition, dataset: DatasetFacts | None) -> list[tuple[Net, str]]:
-    tests, train_path = definition.tests, definition.train.data_path
-    if train_path is None and all(net.data_layer is None for net in tests):
+    tests, train_paths = definition.tests, definition.train.data_paths
+    if not train_paths and all(net.data_layer is None for net in tests):
         return [(net, TRAIN_SPLIT) for net in tests]
     if dataset is None or dataset.test_split is None:
         return []
     # Some solvers also test on the training data. Where all paths are alike, they are placeholders.
-    paths_differ = any(net.data_path != train_path for net in tests)
+    paths_differ = any(net.data_paths != train_paths for net in tests)
     return [
-        (net, TRAIN_SPLIT if paths_differ and net.data_path == train_path else dataset.test_split)
+        (net, TRAIN_SPLIT if paths_differ and net.data_paths == train_paths else dataset.test_split)
         for net in tests
     ]
 
@@ -119,8 +117,8 @@ def _ends_with_whole_test(solver: Proto, tests: list[tuple[Net, str]], dataset: 
         layer = net.data_layer
         if layer is None or split == TRAIN_SPLIT:
             continue
-        # Nothing says how many records a database has until it is staged.
-        if layer.type == "Data" or not counts.get(split):
+        # Nothing says how many examples a database or an HDF5 file has until it is staged.
+        if layer.type != "ImageData" or not counts.get(split):
             return False
         if batches * layer.image_data_param.batch_size % counts[split]:
             return False
@@ -134,6 +132,16 @@ def _filler_warnings(train: Net) -> Iterator[str]:
         yield (
             f'The layer "{unfilled.name}" has no weight_filler, so its weights start at 0 and the net may '
             'learn nothing. Add weight_filler { type: "xavier" }.'
+        )
+
+
+def _pairing_warnings(net: Net) -> Iterator[str]:
+    readers = net.data_layers
+    shuffled = [layer for layer in readers if layer.type == "HDF5Data" and layer.hdf5_data_param.shuffle]
+    if shuffled and len(readers) > 1:
+        yield (
+            f'The layer "{shuffled[0].name}" shuffles its examples, so they are not paired with those of the '
+            f"{net.phase} phase's other data layers. If they belong together, shuffle the files beforehand."
         )
 
 

@@ -1,9 +1,7 @@
-"""Finds the database in a split, makes it usable from a read-only mount, and reports its labels."""
+"""Finds a layer's database in a split, makes it usable from a read-only mount, and reports its labels."""
 
 import io
-import os
 import shutil
-import sys
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Optional, Set, Tuple
@@ -11,7 +9,8 @@ from typing import NamedTuple, Optional, Set, Tuple
 from google.protobuf.message import DecodeError
 
 from . import messages, records
-from .task import DATA_LINK, LABELS_FOUND, DatasetError, Feed, Shape
+from .finding import Finder, files_in, listed, shown
+from .task import DatasetError, Feed, Shape, report_labels
 
 _READERS = {"LMDB": records.lmdb_values, "LEVELDB": records.leveldb_values}
 
@@ -22,8 +21,29 @@ class Staged(NamedTuple):
     first: bytes
 
 
-def stage(feed: Feed) -> Staged:
-    folder, backend = _find(feed.split)
+def locate(feed: Feed, *, is_alone: bool) -> Path:
+    """The one that the layer's `source` names. A net's only source takes a split's only one, by any name."""
+    folders = {file.parent for file in files_in(feed.split) if file.name in ("data.mdb", "CURRENT")}
+    held = list(filter(_backend, folders))
+    if not held:
+        raise DatasetError(
+            f"the split {feed.split} has no LMDB (data.mdb) and no LevelDB (CURRENT, MANIFEST-*). "
+            "For a folder of images a label, create the dataset with the format `images`."
+        )
+    found = held if is_alone and len(held) == 1 else Finder(held).closest(feed.named)
+    if len(found) != 1:
+        raise DatasetError(
+            f"the split {feed.split} has {len(held)} database{'s' * (len(held) > 1)} ({listed(held)}), and "
+            f"{len(found) or 'none'} of them can be {feed.named!r:.200}, "
+            f'which layer "{feed.layer_name}" reads. '
+            "Upload a folder that holds each database under the name in its layer's `source`."
+        )
+    return found[0]
+
+
+def stage(feed: Feed, folder: Path) -> Staged:
+    backend = _backend(folder)
+    assert backend is not None
     _mirror(folder, Path(feed.source))
     try:
         # LMDB maps its file into memory, so one that was cut short kills the process that reads it.
@@ -31,18 +51,16 @@ def stage(feed: Feed) -> Staged:
             count, labels, first = child.submit(_scan, feed.source, backend).result()
     except (records.Unreadable, BrokenProcessPool) as error:
         cause = error if isinstance(error, records.Unreadable) else "it may have been cut short"
-        raise DatasetError(f"the database {_shown(folder)} is damaged ({cause}). Upload it again.") from None
+        raise DatasetError(f"the database {shown(folder)} is damaged ({cause}). Upload it again.") from None
     except DecodeError:
-        raise DatasetError(f"the database {_shown(folder)} has a record that is no Caffe Datum.") from None
+        raise DatasetError(f"the database {shown(folder)} has a record that is no Caffe Datum.") from None
     if not count:
-        raise DatasetError(f"the database {_shown(folder)} is empty.")
-    # Two from each end, since a layer may ignore one.
-    ordered = sorted(labels)
-    ends = sorted({*ordered[:2], *ordered[-2:]})
-    print(f"{LABELS_FOUND}{feed.net_file}:", *ends, file=sys.stderr, flush=True)
-
-    net = messages.read(feed.net_file, messages.caffe_pb2.NetParameter())
-    options = messages.data_options(net)
+        raise DatasetError(f"the database {shown(folder)} is empty.")
+    net = messages.read_net(feed.net_file)
+    layer = net.layer[feed.layer]
+    for top in layer.top[1:]:
+        report_labels(feed.net_file, top, labels)
+    options = layer.data_param
     options.backend = options.DB.Value(backend)
     messages.write(feed.net_file, net)
     return Staged(backend, count, first)
@@ -56,7 +74,7 @@ def image_shape(feed: Feed, record: bytes) -> Optional[Shape]:
         return Shape(datum.channels, datum.height, datum.width) if is_image else None
     from PIL import Image
 
-    layer = messages.data_layer(messages.read(feed.net_file, messages.caffe_pb2.NetParameter()))
+    layer = messages.read_net(feed.net_file).layer[feed.layer]
     try:
         image = Image.open(io.BytesIO(datum.data))
     except OSError:
@@ -66,22 +84,10 @@ def image_shape(feed: Feed, record: bytes) -> Optional[Shape]:
     return Shape(1 if is_grey else 3, image.height, image.width)
 
 
-def _find(split: str) -> Tuple[Path, str]:
-    found = []
-    for folder, _, names in os.walk(f"{DATA_LINK}/{split}"):
-        if "data.mdb" in names:
-            found.append((Path(folder), "LMDB"))
-        elif "CURRENT" in names and any(name.startswith("MANIFEST-") for name in names):
-            found.append((Path(folder), "LEVELDB"))
-    if not found:
-        raise DatasetError(
-            f"the split {split} has no LMDB (data.mdb) and no LevelDB (CURRENT, MANIFEST-*). "
-            "For a folder of images a label, create the dataset with the format `images`."
-        )
-    if len(found) > 1:
-        examples = ", ".join(sorted(_shown(folder) for folder, _ in found)[:3])
-        raise DatasetError(f"the split {split} has {len(found)} databases ({examples}). Give each split one.")
-    return found[0]
+def _backend(folder: Path) -> Optional[str]:
+    if (folder / "data.mdb").exists():
+        return "LMDB"
+    return "LEVELDB" if any(folder.glob("MANIFEST-*")) else None
 
 
 def _mirror(folder: Path, mirror: Path) -> None:
@@ -105,7 +111,3 @@ def _scan(folder: str, backend: str) -> Tuple[int, Set[int], bytes]:
         count += 1
         first = first or value
     return count, labels, first
-
-
-def _shown(folder: Path) -> str:
-    return repr(os.fsencode(folder.relative_to(DATA_LINK)).decode(errors="replace"))

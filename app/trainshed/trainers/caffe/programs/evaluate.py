@@ -15,18 +15,22 @@ from .task import COUNTS_FILE, read_task
 
 def cover_test_split(solver_file: str) -> None:
     counts = json.loads(Path(COUNTS_FILE).read_bytes())
-    feeds = {feed.net_file: feed for feed in read_task().feeds if feed.split != "train"}
+    tested = [feed for feed in read_task().feeds if feed.split != "train"]
     solver = messages.read(solver_file, messages.caffe_pb2.SolverParameter())
     for index, net_file in enumerate(solver.test_net):
-        if net_file not in feeds:
+        feeds, net = [feed for feed in tested if feed.net_file == net_file], messages.read_net(net_file)
+        options = [messages.data_options(net.layer[feed.layer]) for feed in feeds]
+        sizes, lengths = {each.batch_size for each in options}, {counts[feed.source] for feed in feeds}
+        # Layers that do not move in step have no common end, so the solver's own test_iter stands.
+        if len(sizes) != 1 or len(lengths) != 1:
             continue
-        net = messages.read(net_file, messages.caffe_pb2.NetParameter())
-        options, count = messages.data_options(net), counts[net_file]
+        [batch_size], [count] = sizes, lengths
         # Caffe fills up the last batch from the start of the data, and would count those examples twice.
-        if feeds[net_file].any_batch_size:
-            sizes = range(min(options.batch_size, count), 0, -1)
-            options.batch_size = next(size for size in sizes if count % size == 0)
-        solver.test_iter[index] = math.ceil(count / options.batch_size)
+        if feeds[0].any_batch_size:
+            batch_size = next(size for size in range(min(batch_size, count), 0, -1) if count % size == 0)
+        for each in options:
+            each.batch_size = batch_size
+        solver.test_iter[index] = math.ceil(count / batch_size)
         solver.test_net[index] = f"closing-{net_file}"
         messages.write(solver.test_net[index], net)
     messages.write(solver_file, solver)

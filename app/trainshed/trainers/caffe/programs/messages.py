@@ -28,10 +28,10 @@ def write(path: str, message: Any) -> None:
     Path(path).write_text(text_format.MessageToString(message, as_utf8=False), "ascii")
 
 
-def data_layer(net: Any) -> Any:
-    return next(layer for layer in net.layer if layer.type in ("Data", "ImageData"))
+def read_net(path: str) -> Any:
+    return read(path, caffe_pb2.NetParameter())
 
 
-def data_options(net: Any) -> Any:
-    layer = data_layer(net)
-    return layer.data_param if layer.type == "Data" else layer.image_data_param
+def data_options(layer: Any) -> Any:
+    options = {"Data": "data_param", "ImageData": "image_data_param", "HDF5Data": "hdf5_data_param"}
+    return getattr(layer, options[layer.type])

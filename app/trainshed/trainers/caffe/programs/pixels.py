@@ -8,7 +8,7 @@ from typing import Any, Dict, List, Union
 import numpy
 
 from . import images, messages, records
-from .task import MEAN_FILE, Question, Shape
+from .task import Question, Shape
 
 Array = Any
 
@@ -17,8 +17,9 @@ class Preprocessor:
     def __init__(self, question: Question, shape: Shape) -> None:
         self._shape, self._scale = shape, numpy.float32(question.scale)
         self._is_grey = question.only_grey or shape.channels == 1
-        if question.subtracts_mean_file:
-            blob = messages.caffe_pb2.BlobProto.FromString(Path(question.model, MEAN_FILE).read_bytes())
+        if question.mean_file:
+            saved = Path(question.model, question.mean_file).read_bytes()
+            blob = messages.caffe_pb2.BlobProto.FromString(saved)
             self._mean = numpy.array(blob.data, "float32").reshape(shape)
         else:
             self._mean = numpy.array(question.mean_values or [0], "float32").reshape(-1, 1, 1)

@@ -1,15 +1,17 @@
-"""Answers for each file of a prediction."""
+"""Answers for each image of a prediction, or for each row of its HDF5 files."""
 
 import json
 import os
 import sys
+from itertools import chain
 from pathlib import Path
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator, List, Sequence
 
 import numpy
 
-from . import devices, messages
+from . import devices, hdf5, messages
 from .pixels import Array, Preprocessor
+from .records import Unreadable
 from .task import (
     DEPLOY_FILE,
     MODEL_FILE,
@@ -29,18 +31,18 @@ _MAX_VALUES = 40_000
 
 
 class Model:
-    def __init__(self, question: Question, shape: Shape, files: int) -> None:
+    def __init__(self, question: Question, shape: Sequence[int], inputs: int) -> None:
         import caffe  # slow to load
 
-        net = messages.read(DEPLOY_FILE, messages.caffe_pb2.NetParameter())
+        net = messages.read_net(DEPLOY_FILE)
         dimensions = net.layer[0].input_param.shape[0].dim
         batch, *declared = dimensions
-        if declared and tuple(declared) != shape:
+        if declared and declared != list(shape):
             raise ModelError(
                 f"the deploy net takes images of {_sizes(declared)} (channels, height, width), "
                 f"but training gave the net {_sizes(shape)}."
             )
-        self.batch_size: int = min(batch, files) if question.any_batch_size else batch
+        self.batch_size: int = min(batch, inputs) if question.any_batch_size else batch
         dimensions[:] = [self.batch_size, *shape]
         messages.write(DEPLOY_FILE, net)
         if devices.use_gpu(question.gpus):
@@ -58,6 +60,41 @@ class Model:
 
 def predict(question: Question) -> None:
     names = _file_names(os.fsencode(question.inputs))
+    if question.array:
+        _predict_rows(question, question.array, names)
+    else:
+        _predict_images(question, names)
+
+
+def _predict_rows(question: Question, array: str, names: List[bytes]) -> None:
+    _, *declared = messages.read_net(DEPLOY_FILE).layer[0].input_param.shape[0].dim
+    shape = declared or json.loads(Path(question.model, SHAPE_FILE).read_bytes()).get(array)
+    if shape is None:
+        raise ModelError(f"no HDF5 file of its training had a dataset {array!r}.")
+    model = Model(question, shape, sys.maxsize)
+    with Path(question.results).open("w") as results:
+        for done, name in enumerate(names, 1):
+            try:
+                rows = _rows(Path(question.inputs, os.fsdecode(name)), array, shape)
+            except Unreadable as error:
+                print(json.dumps({"input": name.decode(), "error": f"It {error}."}), file=results)
+            else:
+                size = model.batch_size
+                batches = (model.outputs(rows[start : start + size]) for start in range(0, len(rows), size))
+                for number, output in enumerate(chain.from_iterable(batches), 1):
+                    result = {"input": f"{name.decode()}:{number}", **_result(question, output)}
+                    print(json.dumps(result), file=results)
+            print(f"{PREDICTED}{done} of {len(names)}", file=sys.stderr, flush=True)
+
+
+def _rows(file: Path, array: str, shape: List[int]) -> Array:
+    found = list(hdf5.shape_of(file, array))
+    if not found or not found[0] or found[1:] != shape:
+        raise Unreadable(f"has {array!r} of the shape {found}, and the net takes rows of the shape {shape}")
+    return hdf5.read(file, array)
+
+
+def _predict_images(question: Question, names: List[bytes]) -> None:
     shape = question.shape or _shape_of_records(question)
     preprocessor = Preprocessor(question, shape)
     model = Model(question, preprocessor.output_shape, len(names))

@@ -10,7 +10,7 @@ _MDB_RDONLY, _MDB_NEXT, _MDB_NOTFOUND = 0x20000, 8, -30798
 
 
 class Unreadable(Exception):
-    """The library's own words for what is wrong with a database."""
+    """What is wrong with a database or an HDF5 file."""
 
 
 class _MdbValue(ctypes.Structure):
@@ -18,7 +18,7 @@ class _MdbValue(ctypes.Structure):
 
 
 def lmdb_values(folder: str) -> Iterator[bytes]:
-    lmdb = _library("lmdb")
+    lmdb = library("lmdb")
     lmdb.mdb_strerror.restype = c_char_p
 
     def check(status: int) -> None:
@@ -44,7 +44,7 @@ def lmdb_values(folder: str) -> Iterator[bytes]:
 
 
 def leveldb_values(folder: str) -> Iterator[bytes]:
-    leveldb = _library("leveldb")
+    leveldb = library("leveldb")
     for name in ("options_create", "readoptions_create", "open", "create_iterator", "iter_value"):
         getattr(leveldb, f"leveldb_{name}").restype = POINTER(c_ubyte)
     leveldb.leveldb_iter_valid.restype = c_ubyte
@@ -69,7 +69,7 @@ def leveldb_values(folder: str) -> Iterator[bytes]:
     leveldb.leveldb_close(database)
 
 
-def _library(name: str) -> ctypes.CDLL:
+def library(name: str) -> ctypes.CDLL:
     file_name = f"lib{name}.dylib" if sys.platform == "darwin" else f"lib{name}.so"
     bundled = Path(sys.prefix, "lib", file_name)
     return ctypes.CDLL(str(bundled) if bundled.exists() else file_name)

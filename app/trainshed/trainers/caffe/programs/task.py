@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 from pathlib import Path
-from typing import Callable, List, NamedTuple, Optional
+from typing import Callable, Iterable, List, NamedTuple, Optional
 
 TASK_FILE = "task.json"
 COUNTS_FILE = "counts.json"
@@ -43,6 +43,13 @@ def warn(message: str) -> None:
     print(f"{WARNING}{message}", file=sys.stderr, flush=True)
 
 
+def report_labels(net_file: str, top: str, labels: Iterable[int]) -> None:
+    # Two from each end, since a layer may ignore one.
+    ordered = sorted(labels)
+    ends = sorted({*ordered[:2], *ordered[-2:]})
+    print(f"{LABELS_FOUND}{net_file}, {top}:", *ends, file=sys.stderr, flush=True)
+
+
 def run_program(main: Callable[[], None]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # being stopped deserves no traceback
     try:
@@ -52,17 +59,26 @@ def run_program(main: Callable[[], None]) -> None:
 
 
 class Feed(NamedTuple):
-    """The data of one net."""
+    """The data of one layer."""
 
     net_file: str
+    # The layer's place in that net.
+    layer: int
+    layer_name: str
     split: str
-    # What the data layer opens: NAME.list for images, NAME.db for a database.
+    # The `source` that the author wrote, by which the data is found in a split of files.
+    named: str
+    # What the layer opens: NAME.list for images and HDF5 files, NAME.db for a database.
     source: str
+    # Those of its tops that a classifier takes for labels.
+    label_tops: List[str]
+    # Where to put the mean of its data, if any layer subtracts that.
+    mean_file: Optional[str]
     any_batch_size: bool
 
 
 class Mean(NamedTuple):
-    """How images are read for the mean. A database's records are taken as they are."""
+    """How images are read for the mean."""
 
     width: int
     height: int
@@ -76,6 +92,7 @@ class Task(NamedTuple):
     checkpoint: str
     labels: List[str]
     seed: int
+    # Each net's start with the layer that predictions stand in for, and the training net's come first.
     feeds: List[Feed]
     mean: Optional[Mean]
     # The weights to start from, and the layers that could take some.
@@ -105,11 +122,13 @@ class Question(NamedTuple):
     inputs: str
     model: str
     results: str
-    # Before cropping. That of a database's records is in the model's SHAPE_FILE.
+    # Before cropping. That of a database's records, or of an HDF5 file's rows, is in the model's SHAPE_FILE.
     shape: Optional[Shape]
     # The net never saw a colour, even if it takes three channels.
     only_grey: bool
-    subtracts_mean_file: bool
+    # The dataset to read from each input, if the net was trained on HDF5 files. Otherwise inputs are images.
+    array: Optional[str]
+    mean_file: Optional[str]
     mean_values: List[float]
     crop: int
     scale: float
