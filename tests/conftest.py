@@ -35,8 +35,10 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shared_service(tmp_path_factory, postgres, redis, s3):
-    service = Service(tmp_path_factory.mktemp("service"), postgres, redis, s3)
+def shared_service(request, tmp_path_factory, postgres, redis, s3):
+    service = Service(
+        tmp_path_factory.mktemp("service"), postgres, redis, s3, request.config.getoption("--joined")
+    )
     try:
         service.start()
         yield service
@@ -82,6 +84,7 @@ def web():
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+    parser.addoption("--joined", action="store_true", help="give the shared service a joined worker")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -84,6 +84,7 @@ class Settings(_FromEnvironment):
     retry_backoff_seconds: float = Field(default=2, ge=0)
     console_logs: bool = True
 
+    join_token: SecretStr | None = None
     worker_address: IPv4Address | None = None
     worker_memory_mb: int | None = Field(default=None, gt=0)
     worker_gpus: str | None = None

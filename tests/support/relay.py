@@ -1,5 +1,6 @@
 """A connection to the API that a test can watch and spoil."""
 
+import math
 import re
 import select
 import socket
@@ -18,11 +19,12 @@ class Relay(socketserver.ThreadingTCPServer):
         self._target = httpx.URL(url)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.spoil = lambda piece, offset: piece
+        self.cut_requests_after = math.inf
         self.cuts = 0
         self.requests = []
 
     def finish_request(self, near, address):
-        offset = 0
+        offset = sent = 0
         with (
             socket.create_connection((self._target.host, self._target.port)) as far,
             suppress(ConnectionError),
@@ -31,6 +33,8 @@ class Relay(socketserver.ThreadingTCPServer):
                 if ready is near:
                     if line := re.match(rb"([A-Z]+) (/[^ ?]*)\S* HTTP/1.1\r\n", piece):
                         self.requests.append((line[1].decode(), line[2].decode()))
+                    if (sent := sent + len(piece)) > self.cut_requests_after:
+                        return
                     far.sendall(piece)
                     continue
                 passed = self.spoil(piece, offset)

@@ -13,6 +13,7 @@ from trainshed.store import schema
 from trainshed.store.database import Database
 
 _WORKER_CPUS = 4
+_KEYS = ("database_url", "redis_url", "blob_url", "admin_token", "secret_key")
 
 
 def outside_environment():
@@ -26,9 +27,13 @@ def outside_environment():
 
 
 class Service:
-    """`url`, `token` and `admin` (a `User`) reach the API. `env` is what its processes run with."""
+    """`url`, `token` and `admin` (a `User`) reach the API. `env` is what its processes run with.
 
-    def __init__(self, directory, postgres, redis, s3, **settings):
+    With `joined`, its workers call the API and have no key to any store.
+    """
+
+    def __init__(self, directory, postgres, redis, s3, joined=False, **settings):
+        self.joined, self._invitation = joined, None
         self.directory, self.data_dir = directory, directory / "data"
         self.token = secrets.token_hex(16)
         self.settings = {
@@ -52,8 +57,9 @@ class Service:
         database = Database(self.settings["database_url"], lease_seconds=60)
         schema.migrate(database)
         database.engine.dispose()
-        starting = [self._start_worker() for _ in range(workers)]
+        starting = [self._start_worker() for _ in range(0 if self.joined else workers)]
         self.start_api()
+        starting += [self._start_worker() for _ in range(workers - len(starting))]
         for worker in starting:
             self._wait_until_joined(worker)
 
@@ -67,8 +73,17 @@ class Service:
         self._wait_until_joined(worker)
         return worker
 
-    def _start_worker(self, cpus=_WORKER_CPUS, **settings):
-        worker = self._process(f"worker-{len(self.workers)}", "worker", "--cpus", str(cpus), **settings)
+    def _start_worker(self, cpus=_WORKER_CPUS, join=None, **settings):
+        """`join` is the URL at which a joined worker reaches the API."""
+        name, arguments = f"worker-{len(self.workers)}", ["worker", "--cpus", str(cpus)]
+        if join := join or (self.joined and self.url):
+            self._invitation = self._invitation or self.admin.create("worker-tokens")
+            settings = {"join_token": self._invitation["token"], **settings}
+            worker = self._process(name, *arguments, "--join", join, **settings)
+            for key in _variables(dict.fromkeys(_KEYS)):
+                worker.env.pop(key, None)
+        else:
+            worker = self._process(name, *arguments, **settings)
         self.workers.append(worker)
         worker.start()
         return worker
@@ -94,8 +109,10 @@ class Service:
 
     def stop(self):
         self.admin.close()
-        for process in (*self.workers, self.api):
-            process.ask_to_stop()
+        for worker in self.workers:
+            worker.ask_to_stop()
+        if self._invitation is None:  # joined workers need it to hand their jobs back
+            self.api.ask_to_stop()
         for process in (*self.workers, self.api):
             process.stop()
 

@@ -25,7 +25,11 @@ class Things:
     def __init__(self, service, owner, visibility):
         self._admin, self._owner, self._visibility = service.admin, owner, visibility
         self.ids = ids = {"url": f"{service.url}/healthz", "workers": service.workers[0].record["id"]}
-        ids |= {"users": owner.get("/v1/users/me")["id"], "tokens": self.token()}
+        ids |= {
+            "users": owner.get("/v1/users/me")["id"],
+            "tokens": self.token(),
+            "worker-tokens": self.worker_token(),
+        }
         ids["datafiles"] = owner.upload(b"a line\n", "lines.txt", visibility=visibility)
         ids["datasets"], ids["solvers"] = self.dataset(), self.solver()
         ids["training-jobs"], ids["sweeps"] = self.job(), self.sweep()
@@ -76,6 +80,9 @@ class Things:
 
     def token(self):
         return self._owner.create("tokens", name="spare")["id"]
+
+    def worker_token(self):
+        return self._admin.create("worker-tokens")["id"]
 
     def user(self):
         return self._admin.new_user().get("/v1/users/me")["id"]

@@ -14,6 +14,8 @@ from trainshed.api.http.waiting import RECHECK_SECONDS, Wakeups, next_change
 from trainshed.api.openapi import pages
 from trainshed.api.routes import ROUTERS
 from trainshed.api.streaming.following import Followers
+from trainshed.api.worker_routes import calls
+from trainshed.api.worker_routes.uploads import Uploads
 from trainshed.domain.errors import Unavailable
 from trainshed.services.common.backend import Backend
 from trainshed.services.operations.health import Readiness
@@ -38,10 +40,11 @@ def create_app(backend: Backend) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.state.backend, app.state.wakeups, app.state.followers = backend, wakeups, followers
+    app.state.uploads = Uploads()
     app.state.readiness = Readiness(backend)
     app.state.rate_limiter = RateLimiter(backend.settings.rate_limit_per_second)
     problems.install(app)
-    for router in ROUTERS:
+    for router in (calls.router, *ROUTERS):
         app.include_router(router)
     pages.install(app)
     return app

@@ -1,6 +1,7 @@
 """`trainshed api`: the application under uvicorn, beside the reconciler."""
 
 import socket
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -19,12 +20,16 @@ KEEP_ALIVE_SECONDS = 75
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: FastAPI, host: str, port: int) -> None:
+    def __init__(
+        self, app: FastAPI, host: str, port: int, certificate: Path | None, key: Path | None
+    ) -> None:
         super().__init__(
             uvicorn.Config(
                 RequestLog(app),  # around the whole application, so that it sees a 500 too
                 host,
                 port,
+                ssl_certfile=certificate,
+                ssl_keyfile=key,
                 log_config=None,
                 access_log=False,
                 timeout_keep_alive=KEEP_ALIVE_SECONDS,
@@ -38,9 +43,9 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(settings: Settings, host: str, port: int) -> None:
+def serve(settings: Settings, host: str, port: int, certificate: Path | None, key: Path | None) -> None:
     with connected(settings) as backend:
         tokens.install_admin(backend)
         app = create_app(backend)
         with chores.running_chores(backend):
-            _Server(app, host, port).run()
+            _Server(app, host, port, certificate, key).run()

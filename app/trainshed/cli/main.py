@@ -10,7 +10,7 @@ import typer
 
 from trainshed import __version__
 from trainshed.cli.admin import backups, processes, runtimes, up
-from trainshed.cli.commands import data, jobs, login, predictions, run, sweeps, team
+from trainshed.cli.commands import data, jobs, login, predictions, run, sweeps, team, workers
 from trainshed.cli.console.terminal import sentence
 from trainshed.domain.errors import TrainshedError, Unavailable
 
@@ -45,7 +45,8 @@ for name, resource in {
     "secrets": team.secrets,
     "tokens": team.tokens,
     "users": team.users,
-    "workers": team.workers,
+    "workers": workers.workers,
+    "worker-tokens": workers.tokens,
 }.items():
     app.add_typer(resource.app, name=name, context_settings=_QUICK)
 app.add_typer(runtimes.app, name="runtimes", context_settings=_QUICK)

@@ -14,7 +14,19 @@ from trainshed.client.connection import Client
 from trainshed.client.documents.common import Progress, Reason, Webhook
 from trainshed.client.documents.data import Datafile, Dataset
 from trainshed.client.documents.sweeps import BestTrial, Sweep, Trial
-from trainshed.client.documents.team import Capacity, NewToken, NewUser, Secret, Storage, Token, User, Worker
+from trainshed.client.documents.team import (
+    Capacity,
+    NewToken,
+    NewUser,
+    NewWorkerToken,
+    Secret,
+    Storage,
+    Token,
+    User,
+    Worker,
+    WorkerJob,
+    WorkerToken,
+)
 from trainshed.client.documents.training import (
     Artifact,
     DryRun,
@@ -46,6 +58,7 @@ __all__ = [
     "MetricPoint",
     "NewToken",
     "NewUser",
+    "NewWorkerToken",
     "Prediction",
     "PredictionResult",
     "Progress",
@@ -62,4 +75,6 @@ __all__ = [
     "User",
     "Webhook",
     "Worker",
+    "WorkerJob",
+    "WorkerToken",
 ]

@@ -1,6 +1,5 @@
 """Internal. HTTP for the client: the address, the token, retries and problem documents."""
 
-import ipaddress
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from trainshed import __version__
+from trainshed import __version__, tls
 from trainshed.client.documents.common import Page
 from trainshed.client.encoding import if_match, json_body, once
 from trainshed.client.errors import ApiError, ClientError, Unreachable
@@ -81,7 +80,8 @@ class Retries:
 
 class Transport:
     def __init__(self, url: str, token: str, retry_seconds: float) -> None:
-        self._url = _server_url(url)
+        url, pin = tls.split_pin(url)
+        self._url, verify = _server_url(url), tls.pinned_context(pin) if pin else True
         self._retry_seconds = retry_seconds
         self._has_answered = False
         token = token.strip()
@@ -91,8 +91,9 @@ class Transport:
             base_url=self._url,
             headers={"Authorization": f"Bearer {token}", "User-Agent": f"trainshed/{__version__}"},
             timeout=httpx.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS),
+            verify=verify,
             # Given a transport, httpx ignores the proxy variables but still reads SSL_CERT_FILE.
-            transport=httpx.HTTPTransport() if _is_this_machine(self._url.host) else None,
+            transport=httpx.HTTPTransport(verify) if tls.is_this_machine(self._url.host) else None,
         )
 
     def close(self) -> None:
@@ -215,14 +216,6 @@ def _server_url(text: str) -> httpx.URL:
             return url
     # The text is not repeated, since it may hold a password.
     raise ClientError("The server's URL must look like http://HOST:PORT or https://HOST.", code="invalid_url")
-
-
-def _is_this_machine(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
 
 
 def _document(kind: type[Document], response: httpx.Response) -> Document:

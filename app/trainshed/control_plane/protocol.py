@@ -1,6 +1,6 @@
 """All that a worker may ask of the service."""
 
-from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -53,7 +53,7 @@ class ControlPlane(Protocol):
 
     def report(self, claim: Claim, report: Report) -> None: ...
 
-    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Collection[str]) -> None:
+    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Sequence[str]) -> None:
         """Replace the job's checkpoint, unless `files` is None, and give up blobs that it will never name."""
 
     def finish(self, claim: Claim, ending: Ending) -> None:

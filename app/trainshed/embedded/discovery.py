@@ -15,6 +15,8 @@ _RECORD = "server.json"
 class RunningServer:
     url: str
     token: str = field(repr=False)
+    outside_url: str | None = None
+    """What to tell other machines."""
 
 
 class TemporaryServer(RunningServer):

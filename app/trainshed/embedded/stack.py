@@ -6,16 +6,18 @@ import socket
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from ipaddress import IPv4Address
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
 from trainshed.domain.states import WorkerState
 from trainshed.embedded import data_directory
-from trainshed.embedded.address import LOOPBACK, Address, reserved
+from trainshed.embedded.address import LOOPBACK, Address, own_addresses, reserved
 from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running
 from trainshed.embedded.process import Process, socket_directory
 from trainshed.embedded.redis import Redis
@@ -23,6 +25,9 @@ from trainshed.embedded.supervisor import supervised
 from trainshed.runtimes import programs
 from trainshed.services.accounts.admin_token import admin_token
 from trainshed.settings import PREFIX, Settings, usable_cpus, whole_environment
+
+if TYPE_CHECKING:
+    from trainshed.embedded.certificates import Certificate
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +47,9 @@ class Layout:
     """With `memory_mb`, what the workers divide. Without, each would offer the whole machine's."""
     quiet: bool = False
     """Send the API's and workers' output to log files, where Postgres's and Redis's always goes."""
+    tls: bool = False
+    certificate: "Certificate | None" = None
+    """Without it, `tls` uses the data directory's own."""
 
 
 @contextmanager
@@ -50,10 +58,27 @@ def running_stack(settings: Settings, layout: Layout) -> Iterator[RunningServer]
         cleanup.enter_context(data_directory.claim(settings.home))
         address = cleanup.enter_context(reserved(layout.host, layout.port))
         _logs(settings).mkdir(exist_ok=True)
+        certificate = layout.certificate or (_own_certificate(settings, address) if layout.tls else None)
+        layout = replace(layout, certificate=certificate)
+        address = replace(address, pin=certificate.fingerprint if certificate else None)
         settings, stores = _start_stores(settings, cleanup)
+        with suppress(ValueError):  # so that ranks on joined machines can reach the ranks here
+            settings.worker_address = settings.worker_address or _unless_loopback(address.outside_host)
         service = _start_service(settings, layout, address, cleanup)
         cleanup.enter_context(supervised([*stores, *service]))
-        yield RunningServer(address.url, admin_token(settings))
+        name = certificate.vouched_name if certificate else None
+        outside_url = address.url_at(name or address.outside_host, pinned=name is None)
+        yield RunningServer(address.url, admin_token(settings), outside_url)
+
+
+def _own_certificate(settings: Settings, address: Address) -> "Certificate":
+    from trainshed.embedded import certificates  # cryptography is slow to import
+
+    return certificates.own(settings.home / "tls", [address.outside_host, *own_addresses()])
+
+
+def _unless_loopback(host: str) -> IPv4Address | None:
+    return None if (address := IPv4Address(host)).is_loopback else address
 
 
 @contextmanager
@@ -125,7 +150,9 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
 
     child("migrate", "migrate").run()
 
-    api = child("api", "api", "--host", address.host, "--port", str(address.port))
+    files = layout.certificate
+    secured = ("--tls-cert", str(files.path), "--tls-key", str(files.key_path)) if files else ()
+    api = child("api", "api", "--host", address.host, "--port", str(address.port), *secured)
     stop_seconds = settings.stop_grace_seconds + _HAND_BACK_SECONDS
     workers = [
         child(

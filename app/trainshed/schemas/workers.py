@@ -1,5 +1,8 @@
-from datetime import datetime
+from datetime import UTC, datetime
 
+from pydantic import AwareDatetime, Field
+
+from trainshed.domain.fields import Name, Strict
 from trainshed.domain.states import WorkerState
 from trainshed.schemas.common import Document, Identified
 
@@ -11,10 +14,23 @@ class Capacity(Document):
     gpus: int
 
 
+class WorkerJob(Document):
+    """A job, an import, a dataset or a prediction that a worker is running."""
+
+    id: str | None
+    """Null, like `name`, if you may not see it."""
+    name: str | None
+    resources: Capacity
+
+
 class Worker(Identified):
     """A process that runs jobs."""
 
     state: WorkerState
+    cordoned: bool
+    """Its running jobs go on, and it is given no more."""
+    token_id: str | None
+    """The worker token that it joined with. Null for a Celery worker."""
     host: str
     pid: int
     address: str
@@ -24,6 +40,28 @@ class Worker(Identified):
     abilities: list[str]
     """The runtimes that it can provide, and whether jobs may run `user_code` and use the `network`."""
     capacity: Capacity
+    used: Capacity
     free: Capacity
+    """What new jobs can have, which is nothing unless it is active and not cordoned."""
+    jobs: list[WorkerJob]
     created_at: datetime
     seen_at: datetime
+
+
+class WorkerTokenRequest(Strict):
+    name: Name | None = None
+    expires_at: AwareDatetime | None = Field(default=None, lt=datetime(9999, 1, 1, tzinfo=UTC))
+    """From then on it does not work, also for workers that have joined. By default it never expires."""
+
+
+class WorkerToken(Identified):
+    """It lets machines be workers, and nothing else."""
+
+    name: str | None
+    expires_at: datetime | None
+    created_at: datetime
+
+
+class NewWorkerToken(WorkerToken):
+    token: str | None = None
+    """Shown once. It is null when an Idempotency-Key repeats the request."""

@@ -123,9 +123,15 @@ ROUTES = {
     "GET /v1/users": Route(ADMIN_ALONE),
     "PATCH /v1/users/{id}": Route(ADMIN_ALONE, body={"limits": {}}),
     "DELETE /v1/users/{id}": Route(ADMIN_ALONE, "user"),
-    "GET /v1/workers": Route(ADMIN_ALONE),
-    "GET /v1/workers/{id}": Route(ADMIN_ALONE),
+    "GET /v1/workers": Route(ANY_USER),
+    "GET /v1/workers/{id}": Route(ANY_USER),
     "POST /v1/workers/{id}/drain": Route(ADMIN_ALONE),
+    "POST /v1/workers/{id}/cordon": Route(ADMIN_ALONE),
+    "POST /v1/workers/{id}/uncordon": Route(ADMIN_ALONE),
+    "POST /v1/worker-tokens": Route(ADMIN_ALONE, body={}),
+    "GET /v1/worker-tokens": Route(ADMIN_ALONE),
+    "GET /v1/worker-tokens/{id}": Route(ADMIN_ALONE),
+    "DELETE /v1/worker-tokens/{id}": Route(ADMIN_ALONE, "worker_token"),
 }
 SHAREABLE = ("datafiles", "datasets", "solvers", "training-jobs", "sweeps", "predictions")
 

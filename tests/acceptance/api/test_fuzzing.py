@@ -57,6 +57,7 @@ MAKERS = {
     "predictions": Things.prediction,
     "secrets": Things.secret,
     "tokens": Things.token,
+    "worker-tokens": Things.worker_token,
     "users": Things.user,
 }
 

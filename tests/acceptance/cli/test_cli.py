@@ -191,6 +191,12 @@ def administer(cli):
     assert name not in cli("users", "list").out
     worker = cli.json("workers", "list")[0]
     assert worker["host"] in cli("workers", "get", worker["id"]).out
+    assert cli.json("workers", "cordon", worker["id"])["cordoned"]
+    assert not cli.json("workers", "uncordon", worker["id"])["cordoned"]
+    assert " trainshed worker --join http://127.0.0.1:" in cli("workers", "invite", "box").out
+    invitation = cli.json("worker-tokens", "list")[0]["id"]
+    assert "box" in cli("worker-tokens", "get", invitation).out
+    cli("worker-tokens", "delete", invitation)
     cli.error("workers", "drain", "wrk_absent")  # other tests need the real one
 
 

@@ -143,6 +143,11 @@ def administer(admin):
     assert user.id not in ids(admin.users.list())
     [worker, *_] = admin.workers.list()
     assert admin.workers.get(worker.id).capacity == worker.capacity
+    assert admin.workers.cordon(worker.id).cordoned
+    assert not admin.workers.uncordon(worker.id).cordoned
+    invitation = admin.worker_tokens.create({"name": "box"})
+    assert admin.worker_tokens.get(invitation.id) in admin.worker_tokens.list()
+    admin.worker_tokens.delete(invitation.id)
     with pytest.raises(ApiError) as raised:
         admin.workers.drain("wrk_absent")  # other tests need the real one
     assert raised.value.code == "not_found"

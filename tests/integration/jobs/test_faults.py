@@ -3,12 +3,15 @@
 import os
 import socket
 from contextlib import closing, suppress
+from threading import Barrier
 
 import pytest
+from sqlalchemy import func, select, text
 
 from tests.support import stored
+from tests.support.rig import race
 from trainshed.control_plane.messages import Ending, Report, Status
-from trainshed.domain.errors import Unauthenticated, Unavailable
+from trainshed.domain.errors import Deadlock, TooLarge, Unauthenticated, Unavailable
 from trainshed.domain.states import Outcome, Reason
 from trainshed.runtimes.cache import remove_tree
 from trainshed.schemas.tokens import TokenRequest
@@ -63,3 +66,26 @@ def test_a_tree_is_removed_however_deep_and_locked(tmp_path):
     (tmp_path / "d" / "d").chmod(0)
     remove_tree(tmp_path / "d")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_deadlock_is_logged_and_told_from_an_outage(rig, backend, caplog):
+    both_hold_one = Barrier(2)
+
+    def lock_both(first):
+        try:
+            with backend.transaction() as tx:
+                tx.execute(text("SET LOCAL deadlock_timeout = '10ms'"))
+                tx.execute(select(func.pg_advisory_xact_lock(first)))
+                both_hold_one.wait()
+                tx.execute(select(func.pg_advisory_xact_lock(1 - first)))
+        except Deadlock:
+            return "undone"
+        return "done"
+
+    assert sorted(race(2, lock_both)) == ["done", "undone"]
+    assert "locks out of order" in caplog.text
+
+
+def test_what_exceeds_a_limit_of_postgres_is_no_outage(rig):
+    with pytest.raises(TooLarge):
+        rig.sql("INSERT INTO cordons VALUES (:seat)", seat=os.urandom(20_000).hex())

@@ -63,6 +63,9 @@ class Worker:
         with log_context(worker_id=self._plane.worker_id, job_id=rank.job_id, attempt=rank.attempt):
             try:
                 run_rank(self._host, control)
+            except Dismissed as dismissal:
+                self._dismissal = dismissal
+                self.shut_down()
             except Exception:
                 log.exception("%s: the runner failed, so its lease will run out", rank.job_id)
                 time.sleep(_PAUSE_AFTER_A_FAULT_SECONDS)  # an unclaimed rank is ordered again at once

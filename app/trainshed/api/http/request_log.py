@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trainshed.api.http import prometheus
+from trainshed.control_plane import wire
 from trainshed.domain.ids import new_id
 from trainshed.structured_logs import add_to_context, log_context
 
@@ -56,9 +57,10 @@ def _record(scope: Scope, response: Message, seconds: float) -> None:
     method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
     route, status = getattr(scope.get("route"), "path_format", "other"), response["status"]
     prometheus.REQUESTS.labels(method, route, status).inc()
-    if b"wait=" not in scope["query_string"]:
+    is_workers = route.startswith(wire.PREFIX)  # these wait, and come many times a second
+    if not is_workers and b"wait=" not in scope["query_string"]:
         prometheus.LATENCY.labels(method, route).observe(seconds)
-    level = logging.DEBUG if method in ("GET", "HEAD") and status < 400 else logging.INFO
+    level = logging.DEBUG if (is_workers or method in ("GET", "HEAD")) and status < 400 else logging.INFO
     if log.isEnabledFor(level):
         _name_resource(Headers(raw=response["headers"]).get("location", ""))
         fields = {"method": method, "route": route, "status": status, "duration_ms": round(seconds * 1000, 1)}

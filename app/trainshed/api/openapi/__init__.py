@@ -28,6 +28,7 @@ _TAGS = {
     "users": "Accounts and their limits.",
     "tokens": "What a user signs in with.",
     "workers": "The processes that run jobs.",
+    "worker-tokens": "What a machine joins with, to be a worker.",
     "health": "For load balancers and monitoring.",
 }
 

@@ -11,6 +11,7 @@ ids:
   users: &user_id usr_a47e2c905d1b38f6e5b7
   tokens: &token_id tok_3b91d6f04e8a27c5f6c8
   workers: &worker_id wrk_c8052a7e1f6d94b307d9
+  worker-tokens: &worker_token_id wtk_5e72c1a9b04d68f318ea
 
 # Swagger UI sends an example unless it is cleared, so the optional parameters have none.
 path_parameters: {name: HF_TOKEN, path: model/weights.npz, stream: stdout}
@@ -407,16 +408,23 @@ bodies:
   Worker: &worker
     id: *worker_id
     state: active
+    cordoned: false
+    token_id: *worker_token_id
     host: node-1
     pid: 4312
     address: 10.0.0.11
     isolation: bubblewrap
     abilities: [caffe, lda, network, user_code, vw]
     capacity: {cpus: 16, memory_mb: 65536, gpus: 1}
+    used: &used {cpus: 2, memory_mb: 4096, gpus: 0}
     free: {cpus: 14, memory_mb: 61440, gpus: 1}
+    jobs: [{id: *job_id, name: digits, resources: *used}]
     created_at: *created
     seen_at: *finished
   DrainingWorker: {<<: *worker, state: draining}
+  WorkerTokenRequest: &worker_token_request {name: gpu-box, expires_at: "2099-01-01T00:00:00Z"}
+  WorkerToken: &worker_token {<<: *worker_token_request, id: *worker_token_id, created_at: *created}
+  NewWorkerToken: {<<: *worker_token, token: tsk_not-a-real-token}
 
   Health: {status: ok}
   ServiceMetrics: |

@@ -24,6 +24,7 @@ ROUTERS = (
     accounts.users_router,
     accounts.tokens_router,
     workers.router,
+    workers.tokens_router,
     health.router,
     dashboard.router,
 )

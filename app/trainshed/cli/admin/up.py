@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from trainshed.cli.admin.processes import TlsCert, TlsKey
 from trainshed.cli.console.interrupts import stop_signals
 
 _ECHO_SECONDS = 1
@@ -28,11 +29,17 @@ def up(
             min=0.01, max=4096, help="CPUs for each worker. Default: an equal share of this machine."
         ),
     ] = None,
+    tls: Annotated[
+        bool, typer.Option("--tls", help="Speak HTTPS, with a certificate of its own unless given one.")
+    ] = False,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
 ) -> None:
     """Run the whole service on this machine, until Ctrl-C."""
-    from trainshed.embedded import stack
+    from trainshed.embedded import certificates, stack
     from trainshed.embedded.discovery import announce
     from trainshed.settings import PREFIX, Settings, load
+    from trainshed.tls import split_pin
     from trainshed_worker.machine import hardware
 
     settings = load(Settings)
@@ -42,8 +49,11 @@ def up(
     token_file = shlex.quote(str(settings.admin_token_file))
     token = f"${PREFIX}ADMIN_TOKEN" if settings.admin_token else f"$(cat {token_file})"
 
+    certificate = certificates.given(tls_cert, tls_key)
     gpus = [gpu.name for gpu in hardware.find_gpus(settings)]
-    layout = stack.Layout(host, port, workers, cpus, hardware.memory_mb(settings), gpus)
+    layout = stack.Layout(
+        host, port, workers, cpus, hardware.memory_mb(settings), gpus, tls=tls, certificate=certificate
+    )
 
     _interrupt_on_signals()
     with (
@@ -51,10 +61,18 @@ def up(
         stack.running_stack(settings, layout) as server,
         announce(settings, server),
     ):
+        url, pin = split_pin(str(server.outside_url) if certificate else server.url)
+        trusted = certificate.path if certificate else settings.home / "tls" / "cert.pem"
+        curl = shlex.join(["curl", "--cacert", str(trusted)]) if pin else "curl"
         typer.echo(
-            f"Trainshed is running at {server.url} with its data in {settings.home}. Try:\n\n"
-            f'  curl -H "Authorization: Bearer {token}" {shlex.quote(f"{server.url}/v1/users/me")}\n'
+            f"Trainshed is running at {url} with its data in {settings.home}. Try:\n\n"
+            f'  {curl} -H "Authorization: Bearer {token}" {shlex.quote(f"{url}/v1/users/me")}\n'
         )
+        if tls or certificate:
+            typer.echo(
+                f"Teammates sign in with `trainshed login {shlex.quote(str(server.outside_url))}`.\n"
+                "To add a machine, run `trainshed workers invite`.\n"
+            )
         try:
             while True:
                 time.sleep(3600)

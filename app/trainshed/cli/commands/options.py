@@ -1,5 +1,6 @@
 """Arguments and flags that mean the same in every command."""
 
+from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -39,4 +40,16 @@ Target = Annotated[
 Folder = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="DIR", help="Where the files go. Default: ./output/JOB_ID."),
+]
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter("write it as 2030-01-31 or 2030-01-31T18:00Z") from None
+
+
+ExpiresAt = Annotated[
+    datetime | None, typer.Option(parser=_moment, metavar="TIME", help="ISO 8601. Local if it has no zone.")
 ]

@@ -1,11 +1,10 @@
-"""`trainshed secrets`, `tokens`, `users` and `workers`"""
+"""`trainshed secrets`, `tokens` and `users`"""
 
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trainshed.cli.commands.options import Changes, Json
+from trainshed.cli.commands.options import Changes, ExpiresAt, Json
 from trainshed.cli.commands.verbs import Resource, connect
 from trainshed.cli.console import output
 from trainshed.cli.console.terminal import say
@@ -42,20 +41,10 @@ tokens = Resource("tokens", "token", "Your API tokens.", ["id", "created_at", "e
 tokens.offer_list_by_owner()
 
 
-def _moment(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise typer.BadParameter("write it as 2030-01-31 or 2030-01-31T18:00Z") from None
-
-
 @tokens.app.command("create")
 def create_token(
     name: _Name,
-    expires_at: Annotated[
-        datetime | None,
-        typer.Option(parser=_moment, metavar="TIME", help="ISO 8601. Local if it has no zone."),
-    ] = None,
+    expires_at: ExpiresAt = None,
     user_id: Annotated[
         str | None, typer.Option(metavar="ID", help="For admins: make it this user's.")
     ] = None,
@@ -140,14 +129,3 @@ def delete_users(names: Annotated[list[str], typer.Argument(metavar="USER...")])
         for user in [_find(client, name) for name in names]:
             client.users.delete(user.id)
             say(f"Deleted {user.username}")
-
-
-workers = Resource(
-    "workers",
-    "worker",
-    "The processes that run jobs. For admins.",
-    ["id", "state", "host", "isolation", "free", "capacity"],
-)
-workers.offer_list()
-workers.offer_get()
-workers.offer_action("drain", "Have a worker hand back its jobs and take no more.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from trainshed import tls
 from trainshed.cli.connecting import credentials
 from trainshed.cli.connecting.backlog import Backlog
 from trainshed.cli.connecting.credentials import Login
@@ -24,6 +25,15 @@ def connect(*, patient: bool = False) -> Client:
             "Start `trainshed up`, or use your team's with `trainshed login URL`."
         )
     return Client(login.url, login.token, retry_seconds=_PATIENT_RETRY_SECONDS if patient else _RETRY_SECONDS)
+
+
+def outside_url() -> str:
+    """Where other machines reach the server that `connect` finds."""
+    from trainshed.embedded import find_running
+
+    login, server = _known_server(), find_running(load(Settings))
+    assert login is not None
+    return server.outside_url if server and server.outside_url and login.is_for(server.url) else login.url
 
 
 @contextmanager
@@ -51,7 +61,7 @@ def connect_or_start() -> Iterator[tuple[Client, Backlog | None]]:
 def _known_server() -> Login | None:
     url, token = load(ClientSettings).url, _configured_token()
     if url and token:
-        return Login(url, token)
+        return Login(_with_saved_pin(url), token)
     # A token from a file goes to the server that it belongs to and nowhere else.
     for login in _logins_on_file():
         if url is None or login.is_for(url):
@@ -62,6 +72,12 @@ def _known_server() -> Login | None:
             "run `trainshed login`, or unset TRAINSHED_URL."
         )
     return None
+
+
+def _with_saved_pin(url: str) -> str:
+    if not url.startswith("https://") or tls.split_pin(url)[1]:
+        return url
+    return next((login.url for login in _logins_on_file() if login.is_for(url)), url)
 
 
 def _configured_token() -> str | None:

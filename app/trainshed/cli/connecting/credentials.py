@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from getpass import getpass
 from pathlib import Path
 
+from trainshed import tls
 from trainshed.domain.errors import TrainshedError
 
 _FILE = "login.json"
@@ -19,7 +20,8 @@ class Login:
     token: str = field(repr=False)
 
     def is_for(self, url: str) -> bool:
-        return url.strip().rstrip("/") == self.url
+        (place, pin), (own_place, own_pin) = tls.split_pin(url), tls.split_pin(self.url)
+        return place.rstrip("/") == own_place and pin in (None, own_pin)
 
 
 def saved(data_dir: Path) -> Login | None:

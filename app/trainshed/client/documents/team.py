@@ -52,15 +52,36 @@ class Capacity(Answer):
     gpus: int
 
 
+class WorkerJob(Answer):
+    id: str | None
+    name: str | None
+    resources: Capacity
+
+
 class Worker(Answer):
     id: str
     state: str
+    cordoned: bool
+    token_id: str | None
     host: str
     pid: int
     address: str
     isolation: str
     abilities: list[str]
     capacity: Capacity
+    used: Capacity
     free: Capacity
+    jobs: list[WorkerJob]
     created_at: datetime
     seen_at: datetime
+
+
+class WorkerToken(Answer):
+    id: str
+    name: str | None
+    expires_at: datetime | None
+    created_at: datetime
+
+
+class NewWorkerToken(WorkerToken):
+    token: str | None = Field(repr=False)

@@ -2,11 +2,21 @@
 
 from typing import TypeVar
 
-from trainshed.client.documents.team import NewToken, NewUser, Secret, Storage, Token, User, Worker
+from trainshed.client.documents.team import (
+    NewToken,
+    NewUser,
+    NewWorkerToken,
+    Secret,
+    Storage,
+    Token,
+    User,
+    Worker,
+    WorkerToken,
+)
 from trainshed.client.resources.base import Body, Deletable, Listed
 from trainshed.client.transport import Document
 
-WithToken = TypeVar("WithToken", NewUser, NewToken)
+WithToken = TypeVar("WithToken", NewUser, NewToken, NewWorkerToken)
 
 
 class _TokenIssuing(Deletable[Document]):
@@ -53,10 +63,27 @@ class Secrets(Deletable[Secret]):
 
 
 class Workers(Listed[Worker]):
-    """For admins."""
+    """Any user may look at them. Only admins may change them."""
 
     _name, _document = "workers", Worker
 
     def drain(self, id: str, /) -> Worker:
         """It checkpoints its jobs, hands them back, and takes no more until it is restarted."""
         return self._transport.change(Worker, "POST", self._route(id, "drain"))
+
+    def cordon(self, id: str, /) -> Worker:
+        """Its running jobs finish and no new one starts, also after it has been restarted."""
+        return self._transport.change(Worker, "POST", self._route(id, "cordon"))
+
+    def uncordon(self, id: str, /) -> Worker:
+        return self._transport.change(Worker, "POST", self._route(id, "uncordon"))
+
+
+class WorkerTokens(_TokenIssuing[WorkerToken]):
+    """For admins. Deleting one ends the leases of the workers that joined with it."""
+
+    _name, _document = "worker-tokens", WorkerToken
+
+    def create(self, request: Body, /) -> NewWorkerToken:
+        """Only this answer holds the token itself."""
+        return self._issue(NewWorkerToken, request)

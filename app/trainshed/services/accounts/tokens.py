@@ -65,11 +65,15 @@ def issue(tx: Transaction, user_id: str, name: str, expires_at: datetime | None 
 
 def create(backend: Backend, once: Once, request: TokenRequest) -> NewToken:
     def insert_rows(tx: Transaction) -> NewToken:
-        if request.expires_at is not None and tx.scalar(select(request.expires_at <= NOW)):
-            raise InvalidInput("expires_at", "is in the past")
+        require_future(tx, request.expires_at)
         return issue(tx, _holder(tx, once.caller, request.user_id), request.name, request.expires_at)
 
     return once.create(backend, request, NewToken, insert_rows)
+
+
+def require_future(tx: Transaction, expires_at: datetime | None) -> None:
+    if expires_at is not None and tx.scalar(select(expires_at <= NOW)):
+        raise InvalidInput("expires_at", "is in the past")
 
 
 def _holder(tx: Transaction, caller: Caller, user_id: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from datetime import timedelta
 
 from trainshed.control_plane.messages import Claim, Ending, Meeting, Orders, Profile, Pulse, Report
@@ -19,15 +19,15 @@ from trainshed.services.telemetry import log_writing, metrics
 
 log = logging.getLogger(__name__)
 
+_DELIVERY_TIME = timedelta(seconds=1)
+"""How long a rank is left to Celery to deliver, before a heartbeat orders it started."""
+
 
 class InProcessPlane:
     """`ControlPlane` describes the methods."""
 
-    delivery_time = timedelta(seconds=1)
-    """How long a rank is left to Celery to deliver, before a heartbeat orders it started."""
-
-    def __init__(self, backend: Backend, worker_id: str) -> None:
-        self.backend, self.worker_id = backend, worker_id
+    def __init__(self, backend: Backend, worker_id: str, delivery_time: timedelta = _DELIVERY_TIME) -> None:
+        self.backend, self.worker_id, self._delivery_time = backend, worker_id, delivery_time
         self._woken = threading.Event()
 
     def local_address(self) -> str:
@@ -57,10 +57,10 @@ class InProcessPlane:
     def orders(self, pulse: Pulse, *, renew: bool = False) -> Orders:
         tokens = [each.claim.token for each in pulse.holdings]
         with self.backend.transaction() as tx:
-            ranks = leases.standing(tx, self.worker_id, tokens, self.delivery_time)
+            ranks = leases.standing(tx, self.worker_id, tokens, self._delivery_time)
             if renew and ranks:
                 leases.renew(self.backend, tx, self.worker_id, tokens)
-            state = workers.present_state(tx, self.worker_id)
+            drained = workers.is_drained(tx, self.worker_id)
         must_stop = {rank.token: rank.stop_requested for rank in ranks if rank.token}
         known = {each.claim.rank for each in pulse.holdings}
         undelivered = [rank.id for rank in ranks if rank.is_overdue and rank.id not in known]
@@ -74,8 +74,8 @@ class InProcessPlane:
             drop=[
                 each.claim for each in pulse.holdings if each.is_claimed and each.claim.token not in must_stop
             ],
-            drain=state is WorkerState.DRAINING and not pulse.is_draining,
-            rejoin=state is None and not pulse.is_draining,
+            drain=bool(drained) and not pulse.is_draining,
+            rejoin=drained is None and not pulse.is_draining,
         )
 
     def drain(self) -> None:
@@ -120,7 +120,7 @@ class InProcessPlane:
                 log_writing.gather(self.backend, tx, job, claim.rank, gathered)
             metrics.record(tx, job, report.samples, report.progress)
 
-    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Collection[str]) -> None:
+    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Sequence[str]) -> None:
         with self.backend.transaction() as tx:
             job, _ = leases.hold(tx, claim)
             if files is not None:

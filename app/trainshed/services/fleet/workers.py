@@ -1,8 +1,9 @@
-"""Workers joining, reporting and leaving."""
+"""Workers joining, reporting and leaving, and what users see of them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import bindparam, case, select, update
+from sqlalchemy import bindparam, case, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.control_plane.messages import Profile
@@ -10,19 +11,19 @@ from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.resources import Resources
 from trainshed.domain.states import WORKER_LOST, Outcome, WorkerState
 from trainshed.schemas.common import Page, PageQuery
-from trainshed.schemas.workers import Capacity, Worker
-from trainshed.services.common import pages
+from trainshed.schemas.workers import Capacity, Worker, WorkerJob
+from trainshed.services.common import access, pages
 from trainshed.services.common.access import Caller
 from trainshed.services.common.backend import Backend
 from trainshed.services.jobs import attempts, demand, scheduling
 from trainshed.store.broker import CheckIn
 from trainshed.store.database import Lock, Transaction
-from trainshed.store.tables import NOW, RankRow, WorkerRow
+from trainshed.store.tables import IS_LIVE, NOW, CordonRow, JobRow, RankRow, WorkerRow
 
 IS_PRESENT = WorkerRow.state.in_([WorkerState.ACTIVE, WorkerState.DRAINING])
 _IS_THE_PRESENT_ONE = (WorkerRow.id == bindparam("worker")) & IS_PRESENT
 _SEEN = update(WorkerRow).where(_IS_THE_PRESENT_ONE).values(seen_at=NOW)
-_STATE = select(WorkerRow.state).where(_IS_THE_PRESENT_ONE)
+_IS_DRAINED = select(WorkerRow.drained).where(_IS_THE_PRESENT_ONE)
 
 
 def report_alive(backend: Backend, id: str) -> None:
@@ -30,9 +31,9 @@ def report_alive(backend: Backend, id: str) -> None:
         tx.connection().execute(_SEEN, {"worker": id})
 
 
-def present_state(tx: Transaction, id: str) -> WorkerState | None:
+def is_drained(tx: Transaction, id: str) -> bool | None:
     """None if the worker has been taken for lost, and must join again."""
-    return tx.connection().scalar(_STATE, {"worker": id})
+    return tx.connection().scalar(_IS_DRAINED, {"worker": id})
 
 
 def join(backend: Backend, id: str, profile: Profile, token_id: str | None = None) -> None:
@@ -65,7 +66,29 @@ def drain(backend: Backend, id: str) -> None:
     scheduling.place_waiting_jobs(backend)
 
 
+def retire(backend: Backend, id: str) -> None:
+    """Give it no more work, but let what it runs finish."""
+    with backend.transaction() as tx:
+        _update_present(tx, [id], state=WorkerState.DRAINING)
+
+
+def set_cordon(backend: Backend, caller: Caller, id: str, cordoned: bool) -> Worker:
+    """It is kept by the worker's seat, so that it also holds for the worker that next starts in its place."""
+    caller.require_admin()
+    with backend.transaction() as tx:
+        tx.lock(Lock.PLACEMENT)
+        seat = _find(tx, id).seat
+        if cordoned:
+            tx.execute(insert(CordonRow).values(seat=seat).on_conflict_do_nothing())
+        else:
+            tx.execute(delete(CordonRow).filter_by(seat=seat))
+            scheduling.reconsider_unplaceable_jobs(tx)
+    scheduling.place_waiting_jobs(backend)
+    return get(backend, caller, id)
+
+
 def request_drain(backend: Backend, caller: Caller, id: str) -> Worker:
+    caller.require_admin()
     if (state := get(backend, caller, id).state) not in (WorkerState.ACTIVE, WorkerState.DRAINING):
         raise Conflict(f"The worker {id} is {state} already.", code="worker_gone")
     drain(backend, id)
@@ -84,28 +107,49 @@ def _update_present(tx: Transaction, ids: Collection[str], **columns: object) ->
 
 
 def get(backend: Backend, caller: Caller, id: str) -> Worker:
-    caller.require_admin()
     with backend.transaction() as tx:
-        if (row := tx.get(WorkerRow, id)) is None:
-            raise NotFound(f"There is no worker {id}.")
-        return _documents(tx, [row])[0]
+        return _documents(tx, caller, [_find(tx, id)])[0]
+
+
+def _find(tx: Transaction, id: str) -> WorkerRow:
+    if (row := tx.get(WorkerRow, id)) is None:
+        raise NotFound(f"There is no worker {id}.")
+    return row
 
 
 def list_(backend: Backend, caller: Caller, query: PageQuery) -> Page[Worker]:
-    caller.require_admin()
     with backend.transaction() as tx:
         found, cursor = pages.fetch(tx, select(WorkerRow), query, [WorkerRow.seq], descending=True)
-        return Page(items=_documents(tx, found), next_cursor=cursor)
+        return Page(items=_documents(tx, caller, found), next_cursor=cursor)
 
 
-def _documents(tx: Transaction, rows: Sequence[WorkerRow]) -> list[Worker]:
-    busy = demand.resources_in_use(tx)
+def _documents(tx: Transaction, caller: Caller, rows: Sequence[WorkerRow]) -> list[Worker]:
+    cordons = set(tx.scalars(select(CordonRow.seat).where(CordonRow.seat.in_([row.seat for row in rows]))))
+    busy, running = demand.resources_in_use(tx), _running(tx, caller, [row.id for row in rows])
     documents = []
     for row in rows:
-        capacity = Resources.of(row)
-        free = capacity.minus(busy[row.id]) if row.state is WorkerState.ACTIVE else Resources()
-        documents.append(Worker.from_row(row, capacity=_capacity(capacity), free=_capacity(free)))
+        capacity, cordoned = Resources.of(row), row.seat in cordons
+        takes_jobs = row.state is WorkerState.ACTIVE and not cordoned
+        documents.append(
+            Worker.from_row(
+                row,
+                cordoned=cordoned,
+                capacity=_capacity(capacity),
+                used=_capacity(busy[row.id]),
+                free=_capacity(capacity.minus(busy[row.id]) if takes_jobs else Resources()),
+                jobs=running[row.id],
+            )
+        )
     return documents
+
+
+def _running(tx: Transaction, caller: Caller, ids: Sequence[str]) -> defaultdict[str, list[WorkerJob]]:
+    ranks = select(RankRow, JobRow).join(JobRow).where(IS_LIVE, RankRow.worker_id.in_(ids))
+    running = defaultdict(list)
+    for rank, job in tx.execute(ranks.order_by(RankRow.reserved_at, RankRow.rank)):
+        id, name = (job.id, job.name) if access.may_see(caller, job) else (None, None)
+        running[rank.worker_id].append(WorkerJob(id=id, name=name, resources=_capacity(Resources.of(rank))))
+    return running
 
 
 def _capacity(resources: Resources) -> Capacity:

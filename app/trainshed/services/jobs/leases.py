@@ -116,5 +116,14 @@ def renew(backend: Backend, tx: Transaction, worker_id: str, tokens: Collection[
     tx.connection().execute(_RENEW, {"worker": worker_id, "tokens": list(tokens), "lease": backend.lease})
 
 
+def extend(backend: Backend, tx: Transaction, worker_ids: Collection[str]) -> None:
+    """Renew every lease of these workers, without a word from them."""
+    theirs = select(*_KEY).where(IS_LIVE, RankRow.worker_id.in_(worker_ids)).with_for_update(skip_locked=True)
+    renewed = (
+        update(RankRow).where(tuple_(*_KEY).in_(theirs.correlate(None))).values(lease_expires_at=_RENEWED)
+    )
+    tx.connection().execute(renewed, {"lease": backend.lease})
+
+
 def _key(id: RankId) -> dict[str, object]:
     return {"of_job": id.job_id, "of_attempt": id.attempt, "of_rank": id.rank}

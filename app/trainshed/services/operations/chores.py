@@ -2,11 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
-from sqlalchemy import Interval, bindparam, case, delete, exists, func, select, update
+from sqlalchemy import Interval, bindparam, case, delete, exists, func, select, type_coerce, update
 from sqlalchemy.dialects.postgresql import insert
 
 from trainshed.domain.errors import Unavailable
@@ -14,7 +14,7 @@ from trainshed.domain.states import WORKER_LOST, Hold, Outcome, WorkerState
 from trainshed.services.common import idempotency, vault
 from trainshed.services.common.backend import Backend
 from trainshed.services.fleet import workers
-from trainshed.services.jobs import attempts, control, scheduling
+from trainshed.services.jobs import attempts, control, leases, scheduling
 from trainshed.services.operations import retention
 from trainshed.services.storage import blobs, quotas
 from trainshed.services.webhooks import deliveries
@@ -24,6 +24,8 @@ from trainshed.store.tables import IS_LIVE, IS_PLACEABLE, NOW, JobRow, RankRow, 
 log = logging.getLogger(__name__)
 
 FORGET_WORKERS_AFTER = timedelta(days=1)
+MOST_LEASES_CUT_OFF = 10
+"""For how long the joined workers are waited for, when none of them can be heard."""
 
 
 _LEASE = bindparam("lease", type_=Interval)
@@ -62,11 +64,10 @@ def reconcile(backend: Backend) -> None:
         if not tx.try_lock(Lock.RECONCILER):
             return
         due = tx.connection().execute(_WHAT_IS_DUE, {"lease": backend.lease}).one()
-        if has_been_steady_for_a_lease(backend, tx):
-            if due.silent_workers:
-                mark_silent_workers_lost(backend, tx)
-            if due.expired_leases:
-                expire_leases(backend, tx)
+        if has_been_steady_for_a_lease(backend, tx) and (due.silent_workers or due.expired_leases):
+            spared = spare_joined_workers_cut_off_together(backend, tx)
+            mark_silent_workers_lost(backend, tx, spared)
+            expire_leases(backend, tx)
     if due.overdue_jobs:
         with backend.transaction() as tx:
             control.stop_overdue_jobs(backend, tx)
@@ -82,8 +83,20 @@ def has_been_steady_for_a_lease(backend: Backend, tx: Transaction) -> bool:
     return bool(tx.connection().scalar(_TICK, {"lease": backend.lease, "half_lease": backend.lease / 2}))
 
 
-def mark_silent_workers_lost(backend: Backend, tx: Transaction) -> None:
-    silent = select(WorkerRow.id).where(_IS_SILENT)
+def spare_joined_workers_cut_off_together(backend: Backend, tx: Transaction) -> Sequence[str]:
+    """When several have joined and all fall silent, a proxy is the likelier cause. Renew their leases."""
+    silences = select(WorkerRow.id, type_coerce(NOW - WorkerRow.seen_at, Interval)).where(
+        workers.IS_PRESENT, WorkerRow.token_id.is_not(None)
+    )
+    joined = dict(tx.execute(silences).all())
+    if len(joined) < 2 or not backend.lease / 2 < min(joined.values()) < backend.lease * MOST_LEASES_CUT_OFF:
+        return ()
+    leases.extend(backend, tx, list(joined))
+    return list(joined)
+
+
+def mark_silent_workers_lost(backend: Backend, tx: Transaction, spared: Sequence[str] = ()) -> None:
+    silent = select(WorkerRow.id).where(_IS_SILENT, WorkerRow.id.not_in(spared))
     lost = update(WorkerRow).where(WorkerRow.id.in_(silent.with_for_update(skip_locked=True)))
     tx.connection().execute(lost.values(state=WorkerState.LOST), {"lease": backend.lease})
 

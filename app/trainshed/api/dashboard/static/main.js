@@ -18,7 +18,7 @@ const SECTIONS = [
   { name: "jobs", title: "Jobs", list: jobsPage, one: jobPage },
   { name: "sweeps", title: "Sweeps", list: sweepsPage, one: sweepPage },
   { name: "datasets", title: "Datasets", list: datasetsPage, one: datasetPage },
-  { name: "workers", title: "Workers", list: workersPage, forAdmins: true },
+  { name: "workers", title: "Workers", list: workersPage },
   { name: "compare", list: comparePage },
 ];
 
@@ -49,7 +49,7 @@ async function show() {
 }
 
 function showMasthead(current) {
-  const offered = SECTIONS.filter((each) => me && each.title && (me.admin || !each.forAdmins));
+  const offered = SECTIONS.filter((each) => me && each.title);
   const link = (each) => h("a", { href: href(each.name), "aria-current": each === current && "page" }, each.title);
   patch(document.querySelector("nav"), offered.map(link));
   patch(

@@ -7,10 +7,10 @@ export function workersPage(context) {
   return listing(context, {
     title: "Workers",
     route: "workers",
-    ifEmpty: "No worker has joined. Start one with “trainshed worker”.",
+    ifEmpty: "No worker has joined. An admin adds one with “trainshed workers invite”.",
     columns: [
       { title: "Host", cell: (worker) => [worker.host, " ", h("code", { class: "muted" }, worker.id)], class: "name" },
-      { title: "State", cell: (worker) => badge(worker.state) },
+      { title: "State", cell: (worker) => [badge(worker.state), worker.cordoned ? " cordoned" : ""] },
       { title: "CPUs in use", cell: inUse("cpus", format.number) },
       { title: "Memory set aside", cell: inUse("memory_mb", (size) => format.bytes(size * 2 ** 20)), class: "minor" },
       { title: "GPUs in use", cell: inUse("gpus", format.number), class: "minor" },
@@ -21,8 +21,8 @@ export function workersPage(context) {
 }
 
 function inUse(resource, formatAmount) {
-  return ({ state, capacity: { [resource]: all }, free: { [resource]: free } }) => {
+  return ({ state, capacity: { [resource]: all }, used: { [resource]: used } }) => {
     if (!all || state === "stopped" || state === "lost") return format.NONE;
-    return meter(all - free, all, `${formatAmount(all - free)} of ${formatAmount(all)}`);
+    return meter(used, all, `${formatAmount(used)} of ${formatAmount(all)}`);
   };
 }

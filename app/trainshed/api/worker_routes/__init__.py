@@ -1,0 +1,1 @@
+"""Internal. What joined workers call. `trainshed.control_plane.wire` describes it."""
