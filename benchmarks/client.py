@@ -5,12 +5,18 @@ import json
 import time
 from urllib.parse import urlsplit
 
+from trainshed import tls
+
 
 class Client:
     def __init__(self, user):
         self.url = user.url
         self._headers = {"Authorization": f"Bearer {user.token}", "Content-Type": "application/json"}
-        self._connection = http.client.HTTPConnection(urlsplit(user.url).netloc, timeout=320)
+        host, pin = urlsplit(user.url).netloc, tls.split_pin(user.url)[1]
+        if pin:
+            self._connection = http.client.HTTPSConnection(host, timeout=320, context=tls.pinned_context(pin))
+        else:
+            self._connection = http.client.HTTPConnection(host, timeout=320)
 
     def __enter__(self):
         return self

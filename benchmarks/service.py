@@ -33,7 +33,8 @@ class Up:
 
     def process(self, command):
         """The API's, or the only worker's."""
-        [found] = [each for each in self.root.children() if command in each.cmdline()]
+        started = [*self.root.children(), *psutil.Process().children()]
+        [found] = [each for each in started if command in each.cmdline()]
         return found
 
     @contextmanager
@@ -47,11 +48,13 @@ class Up:
 
 
 @contextmanager
-def up(workers=1, cpus=CPUS, **settings):
+def up(workers=1, cpus=CPUS, joined=False, **settings):
+    """With `joined`, the one worker has been invited, and everything goes over HTTPS."""
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-bench-")))
         data_dir = scratch / "data"
-        options = [f"--data-dir={data_dir}", "--port=0", f"--workers={workers}", f"--cpus={cpus}"]
+        options = [f"--data-dir={data_dir}", "--port=0", f"--cpus={cpus}"]
+        options += ["--workers=0", "--tls"] if joined else [f"--workers={workers}"]
         env = outside_environment() | {PREFIX + name.upper(): str(value) for name, value in settings.items()}
         argv = [sys.executable, "-P", "-m", "trainshed", "up", *options]
         process = Process("trainshed up", argv, env, scratch / "up.log", stop_seconds=60)
@@ -60,6 +63,20 @@ def up(workers=1, cpus=CPUS, **settings):
         process.wait_until(lambda: find_running(Settings(home=data_dir)))
         server = find_running(Settings(home=data_dir))
         admin = cleanup.enter_context(closing(User(server.url, server.token)))
+        if joined:
+            own = {
+                "TRAINSHED_JOIN_TOKEN": admin.create("worker-tokens")["token"],
+                "TRAINSHED_HOME": str(scratch / "worker"),
+            }
+            worker = Process(
+                "worker",
+                [*argv[:4], "worker", f"--cpus={cpus}", f"--join={server.url}"],
+                env | own,
+                scratch / "worker.log",
+            )
+            cleanup.callback(worker.stop)
+            worker.start()
+            worker.wait_until(lambda: admin.get("/v1/workers")["items"])
         isolations = {worker["isolation"] for worker in admin.get("/v1/workers")["items"]}
         assert "none" not in isolations, "The benchmarks need a sandbox; see docs/isolation.md."
         [root] = [each for each in psutil.Process().children() if options[0] in each.cmdline()]

@@ -25,10 +25,21 @@ def start_delay(user, client):
     return float(user.log(user.wait(job))) - sent
 
 
+def median_delay(count, joined=False):
+    with up(joined=joined) as service, Client(service.user) as client:
+        return median_ms([start_delay(service.user, client) for _ in range(count + 1)][1:])
+
+
 def measure(options):
     count = options.size(40, 3)
-    with up() as service, Client(service.user) as client:
-        ours = median_ms([start_delay(service.user, client) for _ in range(count + 1)][1:])
+    ours = median_delay(count)
+    yield Row(
+        f"{TITLE}, on a joined worker",
+        median_delay(count, joined=True),
+        "ms",
+        ("a Celery worker", ours),
+        ("≤", 1.5),
+    )
     if not options.peers:
         yield Row(TITLE, ours, "ms")
         return

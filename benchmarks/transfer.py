@@ -51,9 +51,14 @@ def throwaway_cache():
 
 
 def measure(options):
-    megabytes = options.size(5000, 200)
-    with throwaway_cache() as cache, up(cache_dir=cache) as service:
-        processes = {"API": service.process("api"), "worker": service.process("worker")}
+    for joined in (False, True):
+        yield from growth(options.size(5000, 200), joined)
+
+
+def growth(megabytes, joined):
+    with throwaway_cache() as cache, up(joined=joined, cache_dir=cache) as service:
+        names = ("API of a joined worker", "joined worker") if joined else ("API", "worker")
+        processes = dict(zip(names, map(service.process, ("api", "worker")), strict=True))
         round_trip(service.user, 1)
         before = {name: process.memory_info().rss / MB for name, process in processes.items()}
         round_trip(service.user, megabytes)

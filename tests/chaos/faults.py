@@ -10,6 +10,7 @@ from random import Random
 import redis
 
 from tests.support import servers
+from tests.support.relay import Relay
 from tests.support.service import Service
 from tests.support.waiting import until
 
@@ -24,6 +25,11 @@ class Cluster:
     redis: servers.Redis
     s3: servers.S3
     dice: Random
+    network: Relay
+    """Between the joined worker and the API."""
+
+    def add_worker(self, joined):
+        self.service.add_worker(join=joined and self.network.url)
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Victim:
     id: str
     worker_id: str
     code: Path
+    is_joined: bool
 
     def let_go(self):
         (self.code / "go").touch()
@@ -41,7 +48,7 @@ def kill_worker(cluster, victim):
     # A successor that starts at once reports the death. Otherwise the lease has to run out.
     if cluster.dice.random() < 0.5:
         first_outcome(cluster, victim)
-    cluster.service.add_worker()
+    cluster.add_worker(victim.is_joined)
 
 
 def freeze_worker(cluster, victim):
@@ -52,6 +59,20 @@ def freeze_worker(cluster, victim):
         victim.let_go()  # so that the worker wakes with a finished model, which it must not publish
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+def cut_network_briefly(cluster, victim):
+    cluster.network.cut()
+    victim.let_go()
+    time.sleep(0.5 + cluster.dice.random())
+    cluster.network.mend()
+
+
+def cut_network_past_the_lease(cluster, victim):
+    cluster.network.cut()
+    first_outcome(cluster, victim)
+    victim.let_go()
+    cluster.network.mend()
 
 
 def kill_api(cluster, victim):
@@ -73,8 +94,9 @@ def restart_s3(cluster, victim):
     _outage(cluster, victim, cluster.s3.process, cluster.s3.start)
 
 
-TAKE_THE_ATTEMPT = (kill_worker, freeze_worker)
-FAULTS = (*TAKE_THE_ATTEMPT, kill_api, wipe_redis, restart_postgres, restart_s3)
+TAKE_THE_ATTEMPT = (kill_worker, freeze_worker, cut_network_past_the_lease)
+CUT_THE_NETWORK = (cut_network_briefly, cut_network_past_the_lease)
+FAULTS = (*TAKE_THE_ATTEMPT, cut_network_briefly, kill_api, wipe_redis, restart_postgres, restart_s3)
 
 
 def first_outcome(cluster, victim):

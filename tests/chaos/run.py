@@ -1,9 +1,9 @@
-"""One chaos run."""
+"""One chaos run, on a Celery worker and a joined one."""
 
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from random import Random
 
 import httpx
@@ -11,10 +11,9 @@ import httpx
 from tests.chaos import audit, faults, scripts
 from tests.chaos.scripts import Role, Script
 from tests.support import servers
+from tests.support.relay import relayed
 from tests.support.service import Service
 from tests.support.waiting import until
-
-WORKERS = 2
 
 
 def run(directory, *, jobs, rounds, seed):
@@ -29,8 +28,12 @@ def run(directory, *, jobs, rounds, seed):
         admin, submitted, victims, hit = cluster.service.admin, {}, {}, Counter()
         for number, fault in enumerate(strikes):
             batch, gated = crowd[number :: len(strikes)], Script(f"victim-{number}", Role.GATED)
-            submitted[gated] = users.submit(_play, admin, gated)
-            victim = _wait_at_the_gate(cluster.service, submitted[gated].result())
+            # From one round to the next, each fault finds its victim on the other kind of worker.
+            turn = number // len(faults.FAULTS) + faults.FAULTS.index(fault)
+            joined = fault in faults.CUT_THE_NETWORK or turn % 2 == 0
+            with _only_workers(admin, joined):
+                submitted[gated] = users.submit(_play, admin, gated)
+                victim = _wait_at_the_gate(cluster.service, submitted[gated].result(), joined)
             if fault in faults.TAKE_THE_ATTEMPT:
                 # One that is still storing its model after an outage would be lost to this fault instead.
                 for earlier in victims:
@@ -52,10 +55,15 @@ def run(directory, *, jobs, rounds, seed):
             expected = "lost" if fault in faults.TAKE_THE_ATTEMPT else "succeeded"
             assert faults.first_outcome(cluster, victim) == expected, fault
         audit.check_nothing_is_left(cluster.service, [job["id"] for job in ended.values()])
+    kinds = {
+        each.record["id"]: "joined" if each.record["token_id"] else "Celery"
+        for each in cluster.service.workers
+    }
     ranks = [rank for history in histories.values() for entry in history for rank in entry["ranks"]]
     return {
         "jobs by final state": Counter(job["state"] for job in ended.values()),
         "ranks by outcome": Counter(rank["outcome"] for rank in ranks),
+        "ranks by kind of worker": Counter(kinds[rank["worker_id"]] for rank in ranks),
         "running ranks hit": hit,
     }
 
@@ -66,9 +74,24 @@ def _start(stack, directory, dice):
         for start in (servers.postgres, servers.redis, servers.s3)
     )
     service = Service(directory, postgres, redis, s3, lease_seconds=faults.LEASE_SECONDS, console_logs=False)
+    network = stack.enter_context(relayed(service.url))
     stack.callback(service.stop)
-    service.start(WORKERS)
-    return faults.Cluster(service, postgres, redis, s3, dice)
+    service.start()
+    cluster = faults.Cluster(service, postgres, redis, s3, dice, network)
+    cluster.add_worker(joined=True)
+    return cluster
+
+
+@contextmanager
+def _only_workers(admin, joined):
+    """Cordons those of the other kind."""
+    listed = admin.get("/v1/workers", limit=1000)["items"]
+    others = [each["id"] for each in listed if bool(each["token_id"]) != joined]
+    for id in others:
+        _post(admin, f"/v1/workers/{id}/cordon")
+    yield
+    for id in others:
+        _post(admin, f"/v1/workers/{id}/uncordon")
 
 
 def _play(admin, script):
@@ -91,9 +114,9 @@ def _post(admin, path, **request):
     return until(answer, 300)
 
 
-def _wait_at_the_gate(service, id):
+def _wait_at_the_gate(service, id, joined):
     [sign] = until(lambda: list(service.data_dir.glob(f"work/*/{id}-1-0/job/code/waiting")), 300)
-    return faults.Victim(id, sign.parents[3].name, sign.parent)
+    return faults.Victim(id, sign.parents[3].name, sign.parent, joined)
 
 
 def _at_work(service, fault, victim):

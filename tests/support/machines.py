@@ -5,7 +5,6 @@ import socket
 import socketserver
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -27,16 +26,25 @@ class Machine:
         ).stdout
 
     @contextmanager
+    def visited(self):
+        """Meanwhile, the sockets that this thread opens are on the machine."""
+        setns = ctypes.CDLL(None).setns
+        with (
+            Path("/proc/thread-self/ns/net").open() as home,
+            Path(f"/proc/{self.pid}/ns/net").open() as there,
+        ):
+            assert setns(there.fileno(), 0) == 0
+            try:
+                yield
+            finally:
+                assert setns(home.fileno(), 0) == 0
+
+    @contextmanager
     def forwarding(self, host, port):
         """Lets it reach a server on our loopback, at that same address."""
 
-        def listen():
-            with Path(f"/proc/{self.pid}/ns/net").open() as namespace:
-                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
-            return _Forwarder((host, port), _Forwarded)
-
-        with ThreadPoolExecutor(1) as visitor:  # only this one thread enters the namespace
-            server = visitor.submit(listen).result()
+        with self.visited():
+            server = _Forwarder((host, port), _Forwarded)
         with server:
             threading.Thread(target=server.serve_forever, args=(0.05,)).start()
             try:

@@ -18,22 +18,30 @@ class Relay(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), None)
         self._target = httpx.URL(url)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        self.spoil = lambda piece, offset: piece
-        self.cut_requests_after = math.inf
+        self.mend()
         self.cuts = 0
         self.requests = []
+
+    def mend(self):
+        self.spoil = lambda piece, offset: piece
+        self.cut_requests_after = math.inf
+
+    def cut(self):
+        """Each connection breaks at its next byte, in either direction."""
+        self.spoil, self.cut_requests_after = lambda piece, offset: b"", 0
 
     def finish_request(self, near, address):
         offset = sent = 0
         with (
-            socket.create_connection((self._target.host, self._target.port)) as far,
             suppress(ConnectionError),
+            socket.create_connection((self._target.host, self._target.port)) as far,
         ):
             while piece := (ready := select.select([near, far], [], [])[0][0]).recv(65536):
                 if ready is near:
                     if line := re.match(rb"([A-Z]+) (/[^ ?]*)\S* HTTP/1.1\r\n", piece):
                         self.requests.append((line[1].decode(), line[2].decode()))
                     if (sent := sent + len(piece)) > self.cut_requests_after:
+                        self.cuts += 1
                         return
                     far.sendall(piece)
                     continue

@@ -6,9 +6,10 @@ import ssl
 import httpx
 
 from tests.support.waiting import until
+from trainshed import tls
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")
-# No test speaks TLS to the API, and each client would otherwise load every root certificate.
+# Each client would otherwise load every root certificate.
 _TRUSTING_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
@@ -28,11 +29,12 @@ def python(script, *arguments, **spec):
 class User:
     def __init__(self, url, token):
         self.url, self.token = url, token
+        bare_url, pin = tls.split_pin(url)
         self.http = httpx.Client(
-            base_url=url,
+            base_url=bare_url,
             headers={"Authorization": f"Bearer {token}"},
             timeout=320,
-            verify=_TRUSTING_NOBODY,
+            verify=tls.pinned_context(pin) if pin else _TRUSTING_NOBODY,
             trust_env=False,
         )
         self._created = []

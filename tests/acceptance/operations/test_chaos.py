@@ -5,4 +5,5 @@ from tests.chaos.run import run
 def test_no_job_is_lost_or_mixed_up_whatever_dies(tmp_path):
     figures = run(tmp_path, jobs=30, rounds=1, seed=2)
     assert len(+figures["running ranks hit"]) == len(FAULTS)
+    assert set(figures["ranks by kind of worker"]) == {"Celery", "joined"}
     assert set(figures["jobs by final state"]) == {"succeeded", "failed", "cancelled"}

@@ -1,4 +1,7 @@
-"""What every trainer does alike, through the real service. A new trainer adds its case here."""
+"""What every trainer does alike, on a joined worker. A new trainer adds its case here.
+
+Each trainer's own file runs it on a Celery worker.
+"""
 
 import io
 import tarfile
@@ -10,6 +13,7 @@ import pytest
 from tests.support import caffe, caffe_runs, lda, vw
 from tests.support.archives import tar_of
 from tests.support.predictions import predict
+from tests.support.service import Service
 from tests.support.user import command
 from tests.support.waiting import until
 from trainshed.trainers.registry import TRAINERS
@@ -55,6 +59,16 @@ class Case:
     """The field of a result that tells them apart."""
     suffix: str = ""
     """What follows a file's name in its result's `input`."""
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, postgres, redis, s3):
+    service = Service(tmp_path_factory.mktemp("service"), postgres, redis, s3, joined=True)
+    try:
+        service.start()
+        yield service
+    finally:
+        service.stop()
 
 
 def text(lines):
