@@ -3,6 +3,7 @@
 from tests.support.rig import ADMIN
 from trainshed.control_plane.messages import Ending, LogBlob, LogTail, Report
 from trainshed.domain.blobs import Folder
+from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.states import Outcome
 from trainshed.schemas.datafiles import UploadQuery
 from trainshed.schemas.logs import Stream
@@ -55,4 +56,4 @@ def record(backend, claim, samples, progress=None):
 
 
 def checkpoint(backend, claim, files):
-    plane(backend).checkpoint(claim, files, ())
+    plane(backend).checkpoint(claim, Checkpoint(files), ())

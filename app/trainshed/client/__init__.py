@@ -37,6 +37,7 @@ from trainshed.client.documents.training import (
     PredictionResult,
     RankRecord,
     Solver,
+    StoredCheckpoint,
     TrainingJob,
 )
 from trainshed.client.errors import ApiError, ClientError, Unreachable
@@ -67,6 +68,7 @@ __all__ = [
     "Secret",
     "Solver",
     "Storage",
+    "StoredCheckpoint",
     "Sweep",
     "Token",
     "TrainingJob",

@@ -47,6 +47,7 @@ class Holding:
     claim: Claim
     is_claimed: bool = True
     is_stopping: bool = False
+    is_cancelled: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Orders:
     start: Sequence[RankId] = ()
     stop: Sequence[Claim] = ()
     """Their programs should checkpoint and end."""
+    cancel: Sequence[Claim] = ()
+    """These are stopped for good, so a long upload is not worth waiting for."""
     drop: Sequence[Claim] = ()
     """These no longer stand."""
     drain: bool = False
@@ -149,3 +152,4 @@ class Ending:
     runtime: dict[str, Any] | None = None
     started_seconds_ago: float | None = None
     files: dict[Folder, Mapping[str, Blob]] = field(default_factory=dict)
+    """Its outputs and model. Its last checkpoint is stored by now."""

@@ -1,12 +1,13 @@
 """All that a worker may ask of the service."""
 
-from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from trainshed.control_plane.messages import Claim, Ending, Meeting, Orders, Profile, Pulse, Report
 from trainshed.control_plane.work import Assignment
 from trainshed.domain.blobs import Blob, BlobFolder
+from trainshed.domain.checkpoints import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class ControlPlane(Protocol):
 
     def report(self, claim: Claim, report: Report) -> None: ...
 
-    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Sequence[str]) -> None:
-        """Replace the job's checkpoint, unless `files` is None, and give up blobs that it will never name."""
+    def checkpoint(self, claim: Claim, saved: Checkpoint | None, unused: Sequence[str]) -> None:
+        """Replace the job's checkpoint, unless `saved` is None, and give up blobs that it will never name."""
 
     def finish(self, claim: Claim, ending: Ending) -> None:
         """Publish the rank's files and outcome together. Its logs and metrics are stored by now."""

@@ -9,6 +9,7 @@ from pydantic import IPvAnyNetwork
 from trainshed.control_plane.recipes import Ingredients
 from trainshed.data_roots import DataRoots
 from trainshed.domain.blobs import Blob, NamedBlob
+from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.datasets import DatasetFormat, ImageOptions
 from trainshed.domain.resources import Resources
 from trainshed.settings import Settings
@@ -100,5 +101,5 @@ class Assignment:
     resources: Resources
     limits: Limits
     work: Work
-    checkpoint: Mapping[str, Blob]
+    checkpoint: Checkpoint
     secrets: Mapping[str, str] = field(repr=False)

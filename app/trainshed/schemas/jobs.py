@@ -102,6 +102,8 @@ class RetryRequest(Strict, title="JobRetryRequest"):
     resources: Annotated[JobResources | None, NotNull] = None
     timeout_seconds: Timeout | None = None
     max_retries: Annotated[Retries | None, NotNull] = None
+    from_checkpoint: bool = True
+    """With `false`, the new job starts with an empty checkpoint folder."""
 
 
 class DryRun(Document):
@@ -131,6 +133,15 @@ class JobQuery(ResourceQuery):
     first. Jobs without the value come last."""
 
 
+class StoredCheckpoint(Document):
+    """Its files are the job's artifacts under `checkpoint/`."""
+
+    saved_at: datetime
+    size_bytes: int
+    attempt: int
+    """The attempt that saved it. It is 0 if `/retry` took it from another job."""
+
+
 class TrainingJob(Resource):
     """One run of a solver."""
 
@@ -138,7 +149,7 @@ class TrainingJob(Resource):
     """Sent as the ETag. It covers the state and the editable fields, not phase, metrics or progress."""
     sweep_id: str | None
     retry_of: str | None
-    """The job from whose checkpoint `/retry` made this one."""
+    """The job from which `/retry` made this one."""
     solver_id: str
     solver: JobSolver | None
     """The solver, if the request had it inline."""
@@ -172,6 +183,8 @@ class TrainingJob(Resource):
     """Each metric's last value. NaN and infinity are null."""
     result: JsonValue
     """The `result.json` that the job left in its output folder."""
+    checkpoint: StoredCheckpoint | None
+    """The latest one stored, from which another attempt would go on."""
     warnings: list[str]
     stdout_url: str
     stderr_url: str

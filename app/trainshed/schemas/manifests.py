@@ -77,7 +77,7 @@ class Manifest(Document):
     dataset: DatasetRecord | None
     init: InitRecord | None
     retry_of: str | None
-    """The job from whose checkpoint it went on."""
+    """The job that it is a retry of, from whose checkpoint it may have gone on."""
     attempts: int
     """With more than one, it may have gone on from a checkpoint of its own."""
     runtime: RuntimeRecord

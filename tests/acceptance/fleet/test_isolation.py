@@ -206,7 +206,8 @@ def test_a_link_among_the_outputs_uploads_nothing_from_outside(request, mode, tm
     job = user.succeed(shell(script))
     assert [each["path"] for each in user.items(job, "artifacts")] == ["checkpoint/own", "model/best"]
     assert sorted(warning.split()[1].rstrip(":,") for warning in job["warnings"]) == [
-        *("model/file", "model/folder", "model/loop", "model/pipe", "output/")
+        "checkpoint/file",
+        *("model/file", "model/folder", "model/loop", "model/pipe", "output/"),
     ]
 
 

@@ -23,6 +23,7 @@ from trainshed.control_plane.messages import (
 )
 from trainshed.control_plane.protocol import Content
 from trainshed.domain.blobs import Folder
+from trainshed.domain.checkpoints import Checkpoint, Stamp
 from trainshed.domain.errors import BlobGone, JobFailure, Superseded
 from trainshed.domain.ids import RankId, new_id
 from trainshed.domain.states import JobKind, Outcome, Reason
@@ -119,13 +120,15 @@ def test_a_checkpoint_comes_back_in_the_next_attempt(rig, plane):
     claim = rig.start_on(plane)
     blob, spoiled = write(plane, claim, b"step 7"), write(plane, claim, b"spoiled")
     assert (blob.size, blob.sha256) == (6, hashlib.sha256(b"step 7").hexdigest())
+    stamps = {"step": Stamp(0o600, 1_700_000_000_123_456_789)}
+    saved = Checkpoint({"step": blob}, {"latest": "step"}, stamps, frozenset({"step"}))
     for _ in range(2):
-        plane.checkpoint(claim, {"step": blob}, [spoiled.key])
+        plane.checkpoint(claim, saved, [spoiled.key])
     blobs.sweep(rig.backend)
     assert not (rig.backend.blobs.root / spoiled.key).exists()
     plane.finish(claim, Ending(Outcome.INTERRUPTED))
     again = Claim(RankId(claim.rank.job_id, 2, 0))
-    assert plane.claim(again).checkpoint == {"step": blob}
+    assert plane.claim(again).checkpoint == saved
     assert b"".join(plane.read_blob(again, blob)) == b"step 7"
 
 

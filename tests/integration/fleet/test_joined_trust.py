@@ -16,6 +16,7 @@ from trainshed.control_plane import wire
 from trainshed.control_plane.messages import Ending, Holding, LogBlob, Pulse, Report, Status
 from trainshed.control_plane.protocol import Content
 from trainshed.domain.blobs import Blob, Folder
+from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.errors import BlobGone, Dismissed, Superseded, TrainshedError, Unavailable
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import Outcome
@@ -108,7 +109,7 @@ def test_a_rank_reads_and_names_no_blob_but_its_jobs(rig):
     first = rig.joined(rig.over_https())
     theirs = rig.start_on(first)
     unnamed, published = (first.write_blob(theirs, content(data)) for data in (b"a", b"b"))
-    first.checkpoint(theirs, {"b": published}, [])
+    first.checkpoint(theirs, Checkpoint({"b": published}), [])
     [datafile] = rig.sql(
         "SELECT blob_key, size, sha256 FROM datafiles WHERE id = :id", id=stored.upload(rig.backend, b"c")
     )
@@ -118,7 +119,7 @@ def test_a_rank_reads_and_names_no_blob_but_its_jobs(rig):
         with pytest.raises(TrainshedError, match="is no input"):
             next(second.read_blob(mine, blob))
         with pytest.raises(BlobGone):
-            second.checkpoint(mine, {"x": blob}, [])
+            second.checkpoint(mine, Checkpoint({"x": blob}), [])
         with pytest.raises(BlobGone):
             second.report(mine, Report(log_blobs=[LogBlob(Stream.STDOUT, 0, blob)]))
         with pytest.raises(BlobGone):

@@ -20,22 +20,22 @@ def use(backend, caller=ADMIN):
 
 def test_use_follows_every_blob_that_is_added_replaced_or_dropped(rig, backend):
     datafile, claim = stored.upload(backend, b"12345"), rig.running()
-    for content in (b"a long checkpoint", b"short"):
+    for content in (b"a long checkpoint", b"ab", b"short"):
         stored.checkpoint(backend, claim, stored.files(backend, claim, content))
     for start in (0, 0, 10):
         stored.log(backend, claim, start, b"0123456789")
     stored.log(backend, claim, 20, b"012", gap=range(10, 20))
-    assert use(backend) == (5, 5, 13)
+    assert use(backend) == (5, 2 + 5, 13)
 
     rig.finish(claim, Outcome.FAILED)
     again = submission.retry(backend, Once(ADMIN, None), claim.rank.job_id, RetryRequest())
     stored.succeed(backend, rig.claim(again.id, rig.sql("SELECT id FROM workers")[0].id), b"weights")
-    assert use(backend) == (5, 5 + 5 + 7, 13)
+    assert use(backend) == (5, 2 + 5 + 5 + 7, 13)
     assert use(backend, rig.new_user()) == (0, 0, 0)
 
     race(3, lambda _: quotas.fold_changes(backend))
     quotas.fold_changes(backend)
-    assert (use(backend), len(rig.sql("SELECT * FROM storage_changes"))) == ((5, 17, 13), 3)
+    assert (use(backend), len(rig.sql("SELECT * FROM storage_changes"))) == ((5, 19, 13), 3)
 
     for id in (again.id, claim.rank.job_id):
         training_jobs.delete(backend, ADMIN, id, None)

@@ -57,13 +57,15 @@ def test_an_attempt_s_unpublished_blobs_last_as_long_as_it_does(rig, backend):
     assert stored(backend) == []
 
 
-def test_a_replaced_checkpoint_goes_while_the_job_still_runs_but_files_it_shares_stay(rig, backend):
+def test_all_but_two_generations_of_a_checkpoint_go_at_once_but_files_that_they_share_stay(rig, backend):
     claim = rig.running()
     shared = write(backend, claim, b"shared")
     checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"old")})
     checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"new")})
     sweep_after_the_grace_period(rig)
-    assert stored(backend) == [b"new", b"shared"]
+    assert stored(backend) == [b"new", b"old", b"shared"]
+    checkpoint(backend, claim, {"a": shared, "b": write(backend, claim, b"newest")})
+    assert stored(backend) == [b"new", b"newest", b"shared"]
 
 
 def test_deleting_a_job_leaves_nothing_of_it(rig, backend):

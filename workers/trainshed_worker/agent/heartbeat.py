@@ -106,12 +106,17 @@ class Worker:
     def _pulse(self) -> Pulse:
         with self._changed:
             held = (each for each in self._ranks.values() if not each.superseded.is_set())
-            holdings = [Holding(each.claim, each.claimed, each.stop_reason is not None) for each in held]
+            holdings = [
+                Holding(each.claim, each.claimed, each.stop_reason is not None, each.cancelled_at is not None)
+                for each in held
+            ]
             return Pulse(holdings, self._draining)
 
     def _obey(self, orders: Orders) -> None:
         with self._changed:
             for claim, control in self._ranks.items():
+                if claim in orders.cancel:
+                    control.cancelled_at = control.cancelled_at or time.monotonic()
                 if claim in orders.stop:
                     control.ask_to_stop(STOP_REQUESTED)
                 elif claim in orders.drop:

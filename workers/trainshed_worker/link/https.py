@@ -1,7 +1,7 @@
 """The control plane over HTTPS. It only ever calls out, so it works from behind NAT or a proxy."""
 
 import secrets
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from ipaddress import IPv4Address
 from typing import Any, cast
@@ -14,6 +14,7 @@ from trainshed.control_plane.messages import Claim, Ending, Meeting, Orders, Pro
 from trainshed.control_plane.protocol import Content
 from trainshed.control_plane.work import Assignment
 from trainshed.domain.blobs import Blob
+from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.errors import Dismissed, Superseded, TrainshedError, Unauthenticated, Unavailable
 
 _TIMEOUT = httpx.Timeout(120, connect=10, write=30)
@@ -78,8 +79,8 @@ class HttpsPlane:
     def report(self, claim: Claim, report: Report) -> None:
         self._call("report", claim, report)
 
-    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Sequence[str]) -> None:
-        self._call("checkpoint", claim, files, unused)
+    def checkpoint(self, claim: Claim, saved: Checkpoint | None, unused: Sequence[str]) -> None:
+        self._call("checkpoint", claim, saved, unused)
 
     def finish(self, claim: Claim, ending: Ending) -> None:
         self._call("finish", claim, ending)

@@ -48,6 +48,9 @@ class Control:
         self.stop_reason: Reason | None = None
         self.trouble_at: float | None = None
         """When it failed or was asked to stop, by the monotonic clock."""
+        self.cancelled_at: float | None = None
+        """When it heard that its job is cancelled, and will not run again."""
+        self.uploaded_bytes = 0
         self.superseded = threading.Event()
         self.obstacle: Reason | None = None
         """The outage that the rank is waiting out."""

@@ -1,7 +1,7 @@
 """Moves whole files between the blob store and a rank's directory."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +14,8 @@ from trainshed_worker.machine.job_files import Fingerprint, JobFile, open_inside
 
 _PIECE_BYTES = 1024 * 1024
 _PARALLEL_UPLOADS = 4
+
+Check = Callable[[JobFile], None]
 
 
 def download(control: Control, blob: Blob, target: Path) -> Path:
@@ -35,13 +37,41 @@ def download(control: Control, blob: Blob, target: Path) -> Path:
     return target
 
 
-def content_of(control: Control, boundary: Path, file: JobFile) -> Content:
+class Stored:
+    """Files that need no second upload as part of a later checkpoint or of the model."""
+
+    def __init__(self) -> None:
+        self.blobs: dict[Fingerprint, Blob] = {}
+        self._vouched_at: dict[Fingerprint, int] = {}
+
+    def vouch_for(self, file: JobFile) -> None:
+        """Its blob is its content, and nothing has it open. So any later write will change its ctime."""
+        self._vouched_at[file.fingerprint] = file.changed_ns
+
+    def is_sure_of(self, file: JobFile) -> bool:
+        return self._vouched_at.get(file.fingerprint) == file.changed_ns
+
+    def forget_all_but(self, files: Iterable[JobFile]) -> list[Blob]:
+        stale = self.blobs.keys() - {file.fingerprint for file in files}
+        for fingerprint in stale:
+            self._vouched_at.pop(fingerprint, None)
+        return [self.blobs.pop(fingerprint) for fingerprint in stale]
+
+    def clear(self) -> None:
+        self.forget_all_but(())
+
+
+def content_of(control: Control, boundary: Path, file: JobFile, check: Check = lambda file: None) -> Content:
+    """The file up to the size that it was found with. `check` may raise, to end the upload."""
+
     def read_from(start: int) -> Iterator[bytes]:
         with open_inside(boundary, file.path) as source:
             source.seek(start)
-            while piece := source.read(_PIECE_BYTES):
+            while piece := source.read(min(_PIECE_BYTES, file.fingerprint.size - source.tell())):
                 control.require_ours()
+                check(file)
                 yield piece
+                control.uploaded_bytes += len(piece)
 
     return Content("artifacts", read_from, identity=file.fingerprint)
 
@@ -50,21 +80,25 @@ def upload(
     control: Control,
     boundary: Path,
     files: Mapping[str, JobFile],
-    stored: dict[Fingerprint, Blob],
+    stored: Stored,
+    check: Check = lambda file: None,
 ) -> dict[str, Blob]:
     """Return a blob for each name. Files in `stored` are not sent again, and those sent are added to it."""
 
-    def is_stored(file: JobFile) -> bool:
-        # A fingerprint can miss a change, so it only says which blob is worth comparing.
-        if (blob := stored.get(file.fingerprint)) is None:
-            return False
-        with open_inside(boundary, file.path) as source:
-            return hashlib.file_digest(source, "sha256").hexdigest() == blob.sha256
-
     def send(file: JobFile) -> None:
-        if not is_stored(file):
-            stored[file.fingerprint] = control.write_blob(content_of(control, boundary, file))
+        content, blob = content_of(control, boundary, file, check), stored.blobs.get(file.fingerprint)
+        # A fingerprint can miss a change, so it only says which blob is worth comparing.
+        if blob is None or _sha256(content) != blob.sha256:
+            stored.blobs[file.fingerprint] = control.write_blob(content)
 
+    unsure = {file.fingerprint: file for file in files.values() if not stored.is_sure_of(file)}
     with ThreadPoolExecutor(_PARALLEL_UPLOADS) as pool:
-        list(pool.map(send, {file.fingerprint: file for file in files.values()}.values()))
-    return {name: stored[file.fingerprint] for name, file in files.items()}
+        list(pool.map(send, unsure.values()))
+    return {name: stored.blobs[file.fingerprint] for name, file in files.items()}
+
+
+def _sha256(content: Content) -> str:
+    digest = hashlib.sha256()
+    for piece in content.read_from(0):
+        digest.update(piece)
+    return digest.hexdigest()

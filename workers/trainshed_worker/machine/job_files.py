@@ -3,7 +3,9 @@
 import os
 import re
 import stat
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from io import BufferedReader
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from trainshed.domain.errors import JobFailure
 MAX_FILES = 100_000
 MAX_PATH_BYTES = 1024
 _MAX_SKIPPED = 10
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
 @dataclass(frozen=True)
@@ -32,28 +35,50 @@ class JobFile:
     path: Path
     """With every link resolved."""
     fingerprint: Fingerprint
+    mode: int = 0
+    changed_ns: int = field(default=0, compare=False)
+    """Its ctime, which no program can set back, but which a rename or a new hard link moves on."""
+
+    @classmethod
+    def of(cls, path: Path, status: os.stat_result) -> "JobFile":
+        return cls(path, Fingerprint.of(status), status.st_mode, status.st_ctime_ns)
 
 
 @dataclass
 class Listing:
     files: dict[str, JobFile] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)
+    """The name that each leads to, if that is in the listed folder."""
+    others: dict[str, os.stat_result] = field(default_factory=dict)
+    """Of those links, and of the folders."""
+
+
+@contextmanager
+def _descriptor_inside(boundary: Path, path: Path) -> Iterator[int]:
+    """Follows no link on the way down, so a running job cannot swap one in after `path` was checked."""
+    descriptor = os.open(boundary, os.O_RDONLY)
+    try:
+        for part in path.relative_to(boundary).parts:
+            # Without O_NONBLOCK, opening a named pipe would wait for ever.
+            deeper = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+            os.close(descriptor)
+            descriptor = deeper
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def open_inside(boundary: Path, path: Path) -> BufferedReader:
-    """Follows no link on the way down, so a running job cannot swap one in after `path` was checked."""
-    descriptor = os.open(boundary, os.O_RDONLY)
-    for part in path.relative_to(boundary).parts:
-        try:
-            # Without O_NONBLOCK, opening a named pipe would wait for ever.
-            deeper = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
-        finally:
-            os.close(descriptor)
-        descriptor = deeper
-    try:
+    with _descriptor_inside(boundary, path) as descriptor:
         return os.fdopen(os.dup(descriptor), "rb")
-    finally:
-        os.close(descriptor)
+
+
+def link(boundary: Path, file: JobFile, target: Path) -> JobFile:
+    """A hard link, which the job cannot take away."""
+    with _descriptor_inside(boundary, file.path.parent) as folder:
+        os.link(file.path.name, target, src_dir_fd=folder, follow_symlinks=False)
+    return replace(file, path=target)
 
 
 def find(boundary: Path, path: Path) -> JobFile | None:
@@ -61,39 +86,58 @@ def find(boundary: Path, path: Path) -> JobFile | None:
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(boundary) or not real.is_file():
         return None
-    with open_inside(boundary, real) as file:
-        status = os.fstat(file.fileno())
-    return JobFile(real, Fingerprint.of(status)) if stat.S_ISREG(status.st_mode) else None
+    with _descriptor_inside(boundary, real) as descriptor:
+        status = os.fstat(descriptor)
+    return JobFile.of(real, status) if stat.S_ISREG(status.st_mode) else None
 
 
-def _spelled(path: Path) -> str:
+def _spelled(path: Path | str) -> str:
     """A name that JSON and a URL's path can hold. Other bytes are spelled out, as in `\\x0a`."""
     name = os.fsencode(path).decode(errors="backslashreplace")
-    return re.sub(r"[\x00-\x1f\x7f]", lambda found: f"\\x{ord(found[0]):02x}", name)
+    return _CONTROL_CHARACTER.sub(lambda found: f"\\x{ord(found[0]):02x}", name)
 
 
-def list_folder(boundary: Path, folder: Path) -> Listing:
+def _walk(boundary: Path, top: Path) -> Iterator[tuple[str, Path, os.stat_result]]:
+    """The name, path and status of all that is under `top`. It opens only folders, and follows no link."""
+    folders = [("", top)] if top.is_dir() else []
+    while folders:
+        prefix, folder = folders.pop()
+        with _descriptor_inside(boundary, folder) as descriptor, os.scandir(descriptor) as entries:
+            for entry in entries:
+                name, path = prefix + _spelled(entry.name), folder / entry.name
+                status = entry.stat(follow_symlinks=False)
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append((f"{name}/", path))
+                yield name, path, status
+
+
+def list_folder(boundary: Path, folder: Path, *, keep_links: bool = False) -> Listing:
+    """A link to a file counts as that file. With `keep_links`, those within the folder are noted as links."""
     listing = Listing()
     top = Path(os.path.realpath(folder))
     if not top.is_relative_to(boundary):
         listing.warnings.append(f"Skipped {folder.name}/, which is a link out of the job's directory.")
         return listing
-    folders = [top] if top.is_dir() else []
-    while folders:
-        for path in folders.pop().iterdir():
-            name = _spelled(path.relative_to(top))
-            if len(name.encode()) > MAX_PATH_BYTES or len(listing.files) == MAX_FILES:
-                raise JobFailure(
-                    "too_many_files",
-                    f"{folder.name}/ may hold {MAX_FILES} files, with paths of up to {MAX_PATH_BYTES} bytes. "
-                    "Pack them into an archive.",
-                )
-            if not path.is_symlink() and path.is_dir():
-                folders.append(path)
-            elif file := find(boundary, path):
-                listing.files[name] = file
-            elif len(listing.warnings) < _MAX_SKIPPED:
-                listing.warnings.append(
-                    f"Skipped {folder.name}/{name}: only files, and links to the job's own files, are kept."
-                )
+    for name, path, status in _walk(boundary, top):
+        if len(name.encode()) > MAX_PATH_BYTES or len(listing.files) + len(listing.links) >= MAX_FILES:
+            raise JobFailure(
+                "too_many_files",
+                f"{folder.name}/ may hold {MAX_FILES} files, with paths of up to {MAX_PATH_BYTES} bytes. "
+                "Pack them into an archive.",
+            )
+        if stat.S_ISREG(status.st_mode):
+            listing.files[name] = JobFile.of(path, status)
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            listing.others[name] = status
+            continue
+        target = Path(os.path.realpath(path))
+        if keep_links and path != target and top in target.parents and target.exists():
+            listing.links[name], listing.others[name] = _spelled(target.relative_to(top)), status
+        if file := find(boundary, path):
+            listing.files[name] = file
+        elif name not in listing.links and len(listing.warnings) < _MAX_SKIPPED:
+            listing.warnings.append(
+                f"Skipped {folder.name}/{name}: only files, and links to the job's own files, are kept."
+            )
     return listing

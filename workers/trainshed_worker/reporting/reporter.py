@@ -24,7 +24,7 @@ class Reporter:
     def __init__(self, control: Control, directory: Path, log_limit: int, console: Console | None) -> None:
         self._control, claim = control, control.claim
         self.phase = "staging"
-        self.checkpoint_warning: str | None = None
+        self.checkpoint_warnings: tuple[str, ...] = ()
         self.started: float | None = None
         self._announced: tuple[Status, float | None] = (Status(self.phase), None)
         self.metrics = MetricRecorder(leads=claim.rank.rank == 0)
@@ -47,7 +47,7 @@ class Reporter:
             for stream, spool in self._spools.items()
             if spool.has_gap
         )
-        return (*self.metrics.warnings, *gaps, *filter(None, [self.checkpoint_warning]))
+        return (*self.metrics.warnings, *gaps, *self.checkpoint_warnings)
 
     @property
     def is_log_complete(self) -> bool:

@@ -1,14 +1,17 @@
 """One rank from start to finish: claim, stage, run, collect, finish."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 from trainshed.control_plane.messages import Ending, Report
 from trainshed.control_plane.work import Assignment
 from trainshed.domain.blobs import Folder
 from trainshed.domain.errors import BlobGone, Superseded, TrainshedError
-from trainshed.domain.states import WORKER_STOPPED, Outcome, Reason
+from trainshed.domain.states import CANCELLED, WORKER_STOPPED, Outcome, Reason
 from trainshed.runtimes.cache import remove_tree
 from trainshed_worker import staging
 from trainshed_worker.context import Host, RankContext
@@ -26,6 +29,11 @@ from trainshed_worker.running.steps import Steps
 from trainshed_worker.staging.staged import Staged
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LEAST_UPLOAD_SECONDS = 3
+"""What a cancelled job gets to store its checkpoint, however short the grace period is."""
 
 
 def run_rank(host: Host, control: Control) -> None:
@@ -85,7 +93,8 @@ class _Run:
     def __init__(self, context: RankContext, ending: Ending) -> None:
         self._context, self._ending = context, ending
         self._control, self._reporter = context.control, context.reporter
-        self._checkpoints = checkpoints.Checkpoints(context)
+        self._checkpoints = checkpoints.Checkpoints(context, self._require_wanted)
+        self._ended_at = math.inf
         self._grace_seconds = context.limits.stop_grace_seconds
         self._uploads: dict[Folder, Mapping[str, JobFile]] = {}
         self._runtime: provision.Provided | None = None
@@ -156,18 +165,22 @@ class _Run:
         self._checkpoints.select = plan.select_checkpoint if self._leads else lambda names: ()
         context.rendezvous.wait_for_the_others()
         saver = self._checkpoints
-        with Repeater(
-            self._control, saver.save_while_running, checkpoints.LOOK_EVERY_SECONDS, saver.note_fault
-        ):
+        with ExitStack() as saving:
+            period = checkpoints.LOOK_EVERY_SECONDS
+            saving.enter_context(Repeater(self._control, saver.save_while_running, period, saver.note_fault))
+            saving.callback(lambda: saver.note_end(self._steps.left_a_whole_checkpoint))
             with _record_failure_in(self._ending):
                 self._steps.run(plan, commands)
-            self._ending.exit_code = self._steps.exit_code
+            self._ending.exit_code, self._ended_at = self._steps.exit_code, time.monotonic()
             # Now, since leaving this block waits for any checkpoint that is being uploaded.
             if not self._is_disk_full:
                 self._warn_the_gang()
 
     def _collect(self, staged: Staged) -> None:
         ending, workspace = self._ending, self._context.workspace
+        with _record_failure_in(ending):
+            if self._steps.left_a_whole_checkpoint:
+                self._store(Folder.CHECKPOINT, self._checkpoints.save_the_last)
         with _record_failure_in(ending):
             try:
                 ending.result = collection.read_result(workspace, staged, self._mask)
@@ -176,10 +189,6 @@ class _Run:
             outputs = job_files.list_folder(workspace.job, workspace.paths().output)
             ending.warnings += outputs.warnings
             self._upload(Folder.OUTPUT, outputs.files)
-        with _record_failure_in(ending):
-            if self._steps.left_a_whole_checkpoint and (checkpoint := self._checkpoints.current()):
-                self._upload(Folder.CHECKPOINT, checkpoint)
-                self._reporter.checkpoint_warning = None
         if self._leads and ending.outcome is Outcome.SUCCEEDED:
             model = collection.find_model(workspace, staged)
             ending.warnings += model.warnings
@@ -188,18 +197,31 @@ class _Run:
             self._upload(Folder.MODEL, model.files)
 
     def _upload(self, folder: Folder, files: Mapping[str, JobFile]) -> None:
-        boundary = self._context.workspace.job
-        if not files:
-            return
-        self._uploads[folder] = files
-        try:
-            self._ending.files[folder] = self._control.retry_during_outage(
-                lambda: transfer.upload(self._control, boundary, files, self._checkpoints.stored),
-                grace_seconds=self._grace_seconds,
+        def check(file: JobFile) -> None:
+            if folder is Folder.MODEL:  # outputs are kept however a job ends
+                self._require_wanted()
+
+        if files:
+            boundary, stored = self._context.workspace.job, self._checkpoints.stored
+            self._uploads[folder] = files
+            self._ending.files[folder] = self._store(
+                folder, lambda: transfer.upload(self._control, boundary, files, stored, check)
             )
-        except Stopped:
-            self._ending.warnings.append(f"{folder} was not stored: the job was stopped during an outage.")
+
+    def _store(self, folder: Folder, upload: Callable[[], T]) -> T:
+        try:
+            return self._control.retry_during_outage(upload, grace_seconds=self._grace_seconds)
+        except Stopped as stop:
+            cause = "cancelled during the upload" if stop.reason is CANCELLED else "stopped during an outage"
+            self._ending.warnings.append(f"{folder} was not stored: the job was {cause}.")
             raise
+
+    def _require_wanted(self) -> None:
+        """Once its program has ended, a cancelled job gets one more grace period to upload in."""
+        if (cancelled_at := self._control.cancelled_at) is not None:
+            allowed = max(self._grace_seconds, _LEAST_UPLOAD_SECONDS)
+            if time.monotonic() > max(cancelled_at, self._ended_at) + allowed:
+                raise Stopped(CANCELLED)
 
 
 @contextmanager

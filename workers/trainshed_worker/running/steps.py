@@ -57,6 +57,10 @@ class Steps:
         def is_writing() -> bool:
             return not plan.renames_checkpoints and self._checkpoints.is_being_written()
 
+        def meanwhile() -> None:
+            disk.look()
+            self._checkpoints.note_alive()
+
         # A gang's ranks are signalled together, or rank 0 would lose its peers before it could save.
         patience = _PATIENCE_SECONDS if context.assignment.nodes == 1 else 0
         grace = context.limits.stop_grace_seconds
@@ -66,7 +70,7 @@ class Steps:
             command,
             {name: each.write for name, each in self._streams.items()},
             policy,
-            disk.look,
+            meanwhile,
         )
         for name, stream in self._streams.items():
             stream.flush()

@@ -19,7 +19,7 @@ def stage(context: RankContext, work: Training) -> Staged:
     if gang.nodes > 1 and facts is not None and facts.format is DatasetFormat.LINES:
         paths = replace(paths, shard=context.workspace.inputs / "shard")
     init = inputs.place_model(context, work.init, paths.init)
-    site = Site(paths, sorted(assignment.checkpoint), init, gang, assignment.resources.gpus)
+    site = Site(paths, sorted(assignment.checkpoint.files), init, gang, assignment.resources.gpus)
 
     plan = context.control.retry_during_outage(
         lambda: ingredients.trainer.plan(

@@ -170,6 +170,7 @@ bodies:
     progress: {step: 20, total: null}
     metrics: *metrics
     result: null
+    checkpoint: null
     warnings: []
     stdout_url: /v1/training-jobs/job_9f24d1b6c8e07a35f2e4/logs/stdout
     stderr_url: /v1/training-jobs/job_9f24d1b6c8e07a35f2e4/logs/stderr

@@ -149,7 +149,7 @@ def resume_job(
 def retry_job(
     backend: TheBackend, once: CreateOnce, id: PathText, response: Response, body: RetryRequest | None = None
 ) -> TrainingJob:
-    """A new job, which starts from the last checkpoint of one that has ended."""
+    """A new job, made from one that has ended. By default it starts from that one's last checkpoint."""
     job = submission.retry(backend, once, id, body or RetryRequest())
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return tagged(response, job)

@@ -166,6 +166,8 @@ def retry(
     """Start a new job from a job's last checkpoint, and print its id.
 
     It can change params, resources, timeout_seconds and max_retries. For example: resources.memory_mb=8000
+
+    With from_checkpoint=false it starts clean.
     """
     from trainshed.cli.job_file import assignments
     from trainshed.schemas.jobs import RetryRequest

@@ -20,6 +20,13 @@ class Solver(Resource):
     params: Fields
 
 
+class StoredCheckpoint(Answer):
+    saved_at: datetime
+    size_bytes: int
+    attempt: int
+    """It is 0 if a retry took it from another job."""
+
+
 class TrainingJob(Work):
     sweep_id: str | None
     retry_of: str | None
@@ -49,6 +56,7 @@ class TrainingJob(Work):
     metrics: dict[str, float | None]
     """Each metric's last value. NaN and infinity are None."""
     result: JsonValue
+    checkpoint: StoredCheckpoint | None = None
     warnings: list[str]
     stdout_url: str
     stderr_url: str

@@ -40,7 +40,7 @@ class TrainingJobs(Logged[TrainingJob], Steerable[TrainingJob]):
     def retry(
         self, id: str, changes: Body | None = None, /, *, idempotency_key: str | None = None
     ) -> TrainingJob:
-        """Return a new job, which starts from the last checkpoint of this one."""
+        """Return a new job. It starts from this one's last checkpoint, unless `from_checkpoint` is False."""
         return self._transport.create(TrainingJob, self._route(id, "retry"), changes, idempotency_key)
 
     def metrics(self, id: str, /, *, name: str | None = None) -> Iterator[MetricPoint]:

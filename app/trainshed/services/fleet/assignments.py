@@ -17,7 +17,7 @@ from trainshed.services.accounts import secrets
 from trainshed.services.common import uses
 from trainshed.services.common.backend import Backend
 from trainshed.services.data import datafiles, datasets, imports
-from trainshed.services.storage import artifacts
+from trainshed.services.storage import artifacts, checkpoints
 from trainshed.services.training import solvers
 from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, DatasetRow, JobRow, SolverRow
@@ -27,14 +27,13 @@ from trainshed.store.tables.predictions import PredictionRow
 
 def load(backend: Backend, tx: Transaction, job: JobRow) -> Assignment:
     solver = tx.get(SolverRow, job.solver_id) if job.solver_id else None
-    resumes = job.attempt > 1 or job.retry_of is not None
     return Assignment(
         cache_owner=_cache_owner(tx, job, solver),
         nodes=job.nodes,
         resources=Resources.of(job),
         limits=Limits.of(backend.settings, backend.data_roots),
         work=_work(backend, tx, job),
-        checkpoint=artifacts.contents(tx, job.id, Folder.CHECKPOINT) if resumes else {},
+        checkpoint=checkpoints.latest(tx, job),
         secrets=secrets.for_job(backend, tx, job),
     )
 

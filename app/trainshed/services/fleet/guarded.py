@@ -1,6 +1,6 @@
 """The control plane as the API offers it to a joined worker, which is trusted only with its own ranks."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from datetime import timedelta
 from ipaddress import IPv4Address
 
@@ -10,6 +10,7 @@ from trainshed import __version__
 from trainshed.control_plane.messages import Claim, Ending, Meeting, Orders, Profile, Pulse, Report
 from trainshed.control_plane.work import Assignment
 from trainshed.domain.blobs import Blob, BlobFolder, Folder
+from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.errors import BlobGone, Dismissed, Forbidden, InvalidInput, Superseded
 from trainshed.domain.states import RankState
 from trainshed.services.common.backend import Backend
@@ -123,10 +124,10 @@ class GuardedPlane:
         self._require_own(claim, (each.blob for each in report.log_blobs))
         self._plane.report(claim, report)
 
-    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Sequence[str]) -> None:
+    def checkpoint(self, claim: Claim, saved: Checkpoint | None, unused: Sequence[str]) -> None:
         self.require_held(claim)
-        self._require_own(claim, (files or {}).values())
-        self._plane.checkpoint(claim, files, unused)
+        self._require_own(claim, saved.files.values() if saved else ())
+        self._plane.checkpoint(claim, saved, unused)
 
     def finish(self, claim: Claim, ending: Ending) -> None:
         if self._state_of(claim) is not RankState.ENDED:  # a repeat stores nothing

@@ -2,19 +2,21 @@
 
 import logging
 import threading
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 from trainshed.control_plane.messages import Claim, Ending, Meeting, Orders, Profile, Pulse, Report
 from trainshed.control_plane.protocol import Content
 from trainshed.control_plane.work import Assignment
-from trainshed.domain.blobs import Blob, Folder
+from trainshed.domain.blobs import Blob
+from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.errors import Superseded, TrainshedError, Unavailable
 from trainshed.domain.states import Outcome, Reason, WorkerState
 from trainshed.services.common.backend import Backend
 from trainshed.services.fleet import assignments, gangs, workers
 from trainshed.services.jobs import attempts, leases
-from trainshed.services.storage import artifacts, blobs
+from trainshed.services.storage import blobs, checkpoints
 from trainshed.services.telemetry import log_writing, metrics
 
 log = logging.getLogger(__name__)
@@ -60,6 +62,7 @@ class InProcessPlane:
             ranks = leases.standing(tx, self.worker_id, tokens, self._delivery_time)
             if renew and ranks:
                 leases.renew(self.backend, tx, self.worker_id, tokens)
+            cancelled = leases.cancelled(tx, [rank.id.job_id for rank in ranks if rank.stop_requested])
             drained = workers.is_drained(tx, self.worker_id)
         must_stop = {rank.token: rank.stop_requested for rank in ranks if rank.token}
         known = {each.claim.rank for each in pulse.holdings}
@@ -70,6 +73,11 @@ class InProcessPlane:
                 each.claim
                 for each in pulse.holdings
                 if must_stop.get(each.claim.token) and not each.is_stopping
+            ],
+            cancel=[
+                each.claim
+                for each in pulse.holdings
+                if each.claim.rank.job_id in cancelled and not each.is_cancelled
             ],
             drop=[
                 each.claim for each in pulse.holdings if each.is_claimed and each.claim.token not in must_stop
@@ -120,12 +128,16 @@ class InProcessPlane:
                 log_writing.gather(self.backend, tx, job, claim.rank, gathered)
             metrics.record(tx, job, report.samples, report.progress)
 
-    def checkpoint(self, claim: Claim, files: Mapping[str, Blob] | None, unused: Sequence[str]) -> None:
+    def checkpoint(self, claim: Claim, saved: Checkpoint | None, unused: Sequence[str]) -> None:
         with self.backend.transaction() as tx:
             job, _ = leases.hold(tx, claim)
-            if files is not None:
-                artifacts.replace(self.backend, tx, job.id, Folder.CHECKPOINT, files)
+            superseded = [] if saved is None else checkpoints.save(self.backend, tx, job, saved)
+            blobs.release(self.backend, tx, superseded, within_seconds=0)
             blobs.abandon(tx, claim.rank, unused)
+        # At once, since a job can write many generations between two rounds of the sweeper.
+        with suppress(Unavailable):
+            while blobs.sweep(self.backend, among=[*superseded, *unused]):
+                pass
 
     def finish(self, claim: Claim, ending: Ending) -> None:
         attempts.finish(self.backend, claim, ending)

@@ -1,5 +1,6 @@
 """How ranks end. An attempt ends when all its ranks have."""
 
+import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from datetime import timedelta
@@ -24,7 +25,7 @@ from trainshed.domain.states import (
 )
 from trainshed.services.common.backend import Backend
 from trainshed.services.jobs import leases, scheduling, transitions
-from trainshed.services.storage import artifacts
+from trainshed.services.storage import artifacts, checkpoints
 from trainshed.store.broker import CheckIn
 from trainshed.store.database import Transaction
 from trainshed.store.tables import IS_LIVE, NOW, JobRow, RankRow
@@ -35,6 +36,7 @@ _OF_ATTEMPT = (
     .order_by(RankRow.rank)
     .execution_options(populate_existing=True)
 )
+_KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 _SECONDS_LEFT = func.greatest(0, func.extract("epoch", JobRow.deadline - NOW))
 
 
@@ -170,6 +172,10 @@ def _conclude_if_over(backend: Backend, tx: Transaction, job: JobRow) -> None:
     if job.requested_state and job.requested_reason:
         intent = Intent(job.requested_state, Reason(**job.requested_reason))
     failed = end.outcome is Outcome.FAILED and intent is None
+    went_back = None
+    if failed and _may_be_the_checkpoints_fault(ranks[end.rank]):
+        went_back = checkpoints.go_back(backend, tx, job)
+        failed = went_back is None
     counts = {
         "failed_attempts": job.failed_attempts + failed,
         "lost_attempts": job.lost_attempts
@@ -192,7 +198,16 @@ def _conclude_if_over(backend: Backend, tx: Transaction, job: JobRow) -> None:
         columns |= {"hold": Hold.BACKOFF, "not_before": NOW + timedelta(seconds=pause)}
         plan = f"Retry {counts['failed_attempts']} of {job.max_retries} follows after {pause:g} s."
         reason = Reason("retrying", f"{plan} {reason.message if reason else ''}")
+    elif went_back and state is JobState.QUEUED:
+        reason = Reason("earlier_checkpoint", f"{went_back} {reason.message if reason else ''}")
+    if state.is_final:
+        checkpoints.settle(backend, tx, job, succeeded=state is JobState.SUCCEEDED)
     transitions.move(tx, job, state, reason, **columns)
+
+
+def _may_be_the_checkpoints_fault(rank: RankRow) -> bool:
+    """Not if the program never ran, ran out of memory or disk, or was killed from outside."""
+    return rank.reason_code == "program_failed" and rank.exit_code not in _KILLED
 
 
 def _warnings(job: JobRow, ranks: Sequence[RankRow]) -> list[str]:

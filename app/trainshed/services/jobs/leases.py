@@ -9,7 +9,7 @@ from sqlalchemy import ARRAY, Interval, Text, and_, any_, bindparam, func, selec
 from trainshed.control_plane.messages import Claim
 from trainshed.domain.errors import Superseded
 from trainshed.domain.ids import RankId
-from trainshed.domain.states import Outcome, RankState
+from trainshed.domain.states import JobState, Outcome, RankState
 from trainshed.services.common.backend import Backend
 from trainshed.store.database import Transaction
 from trainshed.store.tables import IS_LIVE, NOW, JobRow, RankRow
@@ -109,6 +109,12 @@ def standing(tx: Transaction, worker_id: str, tokens: Collection[str], delivery:
     return [
         Standing(RankId(*row[:3]), row.claim, row.stop_requested, row.late and not row.claim) for row in found
     ]
+
+
+def cancelled(tx: Transaction, job_ids: Collection[str]) -> Collection[str]:
+    """Those of these running jobs that are being cancelled."""
+    found = select(JobRow.id).where(JobRow.id.in_(job_ids), JobRow.requested_state == JobState.CANCELLED)
+    return tx.scalars(found).all() if job_ids else ()
 
 
 def renew(backend: Backend, tx: Transaction, worker_id: str, tokens: Collection[str]) -> None:

@@ -4,7 +4,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Select, bindparam, delete, exists, insert, select
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Select,
+    Text,
+    any_,
+    bindparam,
+    delete,
+    exists,
+    insert,
+    literal,
+    select,
+)
 
 from trainshed.domain.blobs import Blob, Folder, NamedBlob
 from trainshed.domain.errors import Conflict, NotFound
@@ -17,6 +29,9 @@ from trainshed.services.storage import blobs, quotas
 from trainshed.store.database import Transaction
 from trainshed.store.tables import ArtifactRow, JobRow, SolverRow, TrainingJobRow
 from trainshed.trainers.registry import TRAINERS
+
+OTHER_GENERATION = "other-generation/"
+"""Holds the blobs of the checkpoint that a job can go back to. Nobody is shown it."""
 
 _EXIST = select(
     exists().where(
@@ -32,13 +47,21 @@ class ModelFolder:
 
 
 def replace(
-    backend: Backend, tx: Transaction, job_id: str, folder: Folder, files: Mapping[str, Blob]
-) -> None:
-    old = delete(ArtifactRow).where(_in(job_id, folder)).returning(ArtifactRow.blob_key, ArtifactRow.size)
-    dropped = tx.connection().execute(old).all()
-    blobs.release(backend, tx, [key for key, _ in dropped])
-    quotas.record_artifacts(tx, job_id, -sum(size for _, size in dropped))
-    add(tx, job_id, folder, files)
+    backend: Backend, tx: Transaction, job_id: str, folder: str, files: Mapping[str, Blob]
+) -> list[str]:
+    """Touches only the rows that differ, and returns the keys of those that it dropped."""
+    old = contents(tx, job_id, folder)
+    dropped = {path: blob for path, blob in old.items() if files.get(path) != blob}
+    if dropped:
+        paths = literal([folder + path for path in dropped], ARRAY(Text))
+        tx.connection().execute(
+            delete(ArtifactRow).filter_by(job_id=job_id).where(ArtifactRow.path == any_(paths))
+        )
+    keys = [blob.key for blob in dropped.values()]
+    blobs.release(backend, tx, keys)
+    quotas.record_artifacts(tx, job_id, -sum(blob.size for blob in dropped.values()))
+    add(tx, job_id, folder, {path: blob for path, blob in files.items() if old.get(path) != blob})
+    return keys
 
 
 def add(tx: Transaction, job_id: str, folder: str, files: Mapping[str, Blob]) -> None:
@@ -53,8 +76,8 @@ def exist(tx: Transaction, job_id: str, folder: Folder) -> bool:
     return bool(tx.connection().scalar(_EXIST, {"job_id": job_id, "folder": folder.value}))
 
 
-def contents(tx: Transaction, job_id: str, folder: Folder) -> dict[str, Blob]:
-    rows = tx.scalars(select(ArtifactRow).where(_in(job_id, folder)))
+def contents(tx: Transaction, job_id: str, folder: str) -> dict[str, Blob]:
+    rows = tx.connection().execute(select(ArtifactRow).where(_in(job_id, folder)))
     return {row.path.removeprefix(folder): Blob.of(row) for row in rows}
 
 
@@ -108,9 +131,11 @@ def _named_blob(tx: Transaction, job: JobRow, path: str) -> NamedBlob:
 
 def _published(job: JobRow) -> Select[ArtifactRow]:
     """A rank's model stays hidden until every rank has succeeded."""
-    rows = select(ArtifactRow).where(ArtifactRow.job_id == job.id)
+    rows = select(ArtifactRow).where(
+        ArtifactRow.job_id == job.id, ~ArtifactRow.path.startswith(OTHER_GENERATION)
+    )
     return rows if job.has_model else rows.where(~ArtifactRow.path.startswith(Folder.MODEL))
 
 
-def _in(job_id: str, folder: Folder) -> ColumnElement[bool]:
+def _in(job_id: str, folder: str) -> ColumnElement[bool]:
     return (ArtifactRow.job_id == job_id) & ArtifactRow.path.startswith(folder)

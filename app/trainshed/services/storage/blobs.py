@@ -20,6 +20,7 @@ from sqlalchemy import (
     literal,
     or_,
     select,
+    true,
     update,
 )
 
@@ -115,8 +116,10 @@ def abandon(tx: Transaction, by: RankId, keys: Collection[str]) -> None:
         tx.connection().execute(unadopted.values(check_after=NOW, job_id=None, attempt=None))
 
 
-def sweep(backend: Backend) -> bool:
+def sweep(backend: Backend, among: Collection[str] | None = None) -> bool:
     """Remove a batch of blobs that nothing needs, and say whether more may be due."""
+    if among is not None and not among:
+        return False
     referenced = or_(
         *(exists().where(each.blob_key == BlobRow.key) for each in (DatafileRow, ArtifactRow, LogChunkRow))
     )
@@ -125,7 +128,7 @@ def sweep(backend: Backend) -> bool:
     )
     due = (
         select(BlobRow.key)
-        .where(BlobRow.check_after <= NOW)
+        .where(BlobRow.check_after <= NOW, true() if among is None else _among(among))
         .order_by(BlobRow.check_after)
         .limit(_SWEEP_BATCH)
     )

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from trainshed.domain.blobs import Folder
 from trainshed.domain.errors import Conflict, InvalidInput, NotReady
 from trainshed.domain.ids import new_id
 from trainshed.domain.resources import Ability, Resources
@@ -20,7 +19,7 @@ from trainshed.services.common.access import Caller
 from trainshed.services.common.backend import Backend
 from trainshed.services.common.idempotency import Once
 from trainshed.services.jobs import demand, scheduling, transitions
-from trainshed.services.storage import artifacts, quotas
+from trainshed.services.storage import checkpoints, quotas
 from trainshed.services.training import solvers, training_jobs
 from trainshed.services.webhooks import webhooks
 from trainshed.store.database import Transaction
@@ -167,7 +166,7 @@ class _Retry(RetryRequest):
 
 
 def retry(backend: Backend, once: Once, id: str, changes: RetryRequest) -> TrainingJob:
-    """A new job that goes on from an old one's last checkpoint."""
+    """A new job that goes on from an old one's last checkpoint, unless it is to start clean."""
 
     def check_again() -> None:
         with backend.transaction() as tx:
@@ -175,11 +174,12 @@ def retry(backend: Backend, once: Once, id: str, changes: RetryRequest) -> Train
         check(backend, owner, request)
 
     def insert_rows(tx: Transaction) -> TrainingJob:
-        access.usable(tx, once.caller, TrainingJobRow, id, "id")
+        old = access.usable(tx, once.caller, TrainingJobRow, id, "id")
         row = enqueue(backend, tx, *_again(tx, once.caller, id, changes))
         row.retry_of = id
         webhooks.register(backend, tx, row, webhooks.request_of(backend, tx, id))
-        artifacts.add(tx, row.id, Folder.CHECKPOINT, artifacts.contents(tx, id, Folder.CHECKPOINT))
+        if changes.from_checkpoint:
+            checkpoints.inherit(backend, tx, row, old)
         return training_jobs.documents(tx, [row])[0]
 
     identity = _Retry(job_id=id, **changes.model_dump(exclude_unset=True))
@@ -199,6 +199,6 @@ def _again(tx: Transaction, caller: Caller, id: str, changes: RetryRequest) -> t
     fields = old.model_dump(
         include={*JobOptions.model_fields, "visibility", "solver" if old.solver else "solver_id"}
     )
-    for name, change in changes.model_dump(exclude_unset=True).items():
+    for name, change in changes.model_dump(exclude_unset=True, exclude={"from_checkpoint"}).items():
         fields[name] = fields[name] | change if isinstance(change, dict) else change
     return Caller.of(tx.get_one(UserRow, row.user_id)), JobRequest.model_validate(fields)

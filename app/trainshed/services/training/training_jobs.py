@@ -88,6 +88,7 @@ def documents(tx: Transaction, rows: Sequence[TrainingJobRow]) -> list[TrainingJ
             solver=inline.get(row.solver_id) if row.owns_solver else None,
             labels=labels.get(row.dataset_id, []),
             resources=JobResources(cpus=row.millicpus / 1000, memory_mb=row.memory_mb or None, gpus=row.gpus),
+            warnings=[*filter(None, [row.checkpoint_warning]), *row.warnings],
             metrics=dict(sorted(row.metrics.items())),
             stdout_url=f"/v1/training-jobs/{row.id}/logs/stdout",
             stderr_url=f"/v1/training-jobs/{row.id}/logs/stderr",

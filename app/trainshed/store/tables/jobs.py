@@ -94,6 +94,10 @@ class JobRow(HasReason, Owned):
     metrics: Mapped[dict[str, Any]] = mapped_column(JSONB, default=dict)
     result: Mapped[Any] = mapped_column(VERBATIM_JSON, nullable=True)
     warnings: Mapped[list[str]] = mapped_column(default=list)
+    checkpoint: Mapped[dict[str, Any] | None]
+    """What the job's document says of its latest one."""
+    checkpoint_warning: Mapped[str | None]
+    """That it went back a generation. Unlike `warnings`, this outlasts an attempt."""
     has_model: Mapped[bool] = mapped_column(default=False)
     runtime: Mapped[dict[str, Any] | None]
     """The versions of what the latest attempt ran on."""
