@@ -62,6 +62,9 @@ class _Handler(BaseHTTPRequestHandler):
             for piece in chosen(visit) if callable(chosen) else [chosen]:
                 self.wfile.write(piece)
 
+    def do_HEAD(self):
+        self.send_error(405)
+
     def do_POST(self):
         self.do_GET()
 

@@ -24,10 +24,9 @@ _PYTHON_RECORD = re.compile(r"([\w.]+)-([\w.!+]+)(?:-py[\d.]+)?\.(?:dist|egg)-in
 
 def describe(prefix: Path, *, sees_machine_packages: bool = False) -> dict[str, Any]:
     """The fields of a manifest's `runtime`."""
-    packages = _found([prefix / "conda-meta"], _CONDA_RECORD)
-    if not packages:
-        machine = site.getsitepackages([sys.base_prefix]) if sees_machine_packages else []
-        packages = _found([*map(Path, machine), *prefix.glob("lib/python*/site-packages")], _PYTHON_RECORD)
+    machine = site.getsitepackages([sys.base_prefix]) if sees_machine_packages else []
+    packages = _found([prefix / "conda-meta", prefix / "conda" / "conda-meta"], _CONDA_RECORD)
+    packages |= _found([*map(Path, machine), *prefix.glob("lib/python*/site-packages")], _PYTHON_RECORD)
     is_our_python = os.path.realpath(prefix / "bin" / "python") == str(python.interpreter())
     return {
         "trainshed": __version__,

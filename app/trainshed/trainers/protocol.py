@@ -94,11 +94,17 @@ class CaffeRuntime:
 
 @dataclass(frozen=True)
 class PythonRuntime:
-    """A `python` that has these requirements installed, and those in the code's `requirements.txt`."""
+    """A `python` that has these requirements installed, and those in the code's environment file."""
 
     requirements: Sequence[str] = ()
     version: str | None = None
-    """Such as 3.12. None is the worker's own."""
+    """Such as 3.12. None is what the file asks for, or else the worker's own."""
+    file: str | None = None
+    """Within the code. None is a `requirements.txt` at its top, if there is one."""
+    conda: Sequence[str] = ()
+    setup: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    """For the build."""
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import io
 import json
 import platform
 import tarfile
-import zipfile
 
 import pytest
 
+from tests.support.projects import wheel
 from tests.support.user import command, python, shell
 
 SAGEMAKER_SCRIPT = b"""
@@ -29,18 +29,6 @@ assert os.environ["SM_HP_BATCH-SIZE"] == os.environ["SM_HP_BATCH_SIZE"] == str(a
 rows = [pathlib.Path(folder, "rows.csv").read_text() for folder in (args.train, args.validation)]
 pathlib.Path(args.model_dir, "model.json").write_text(json.dumps([args.epochs, args.batch_size, *rows]))
 """
-
-
-def wheel(name):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(f"{name}.py", "")
-        archive.writestr(f"{name}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
-        archive.writestr(
-            f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        archive.writestr(f"{name}-1.dist-info/RECORD", "")
-    return content.getvalue()
 
 
 def code(user, files):

@@ -12,6 +12,7 @@ from trainshed.runtimes import caffe, pinned, python, versions
 from trainshed.trainers.protocol import CaffeRuntime, PinnedRuntime, PythonRuntime, Runtime, ServiceRuntime
 from trainshed_worker.context import RankContext
 from trainshed_worker.environments import user_environments
+from trainshed_worker.environments.variables import SYSTEM_PATH
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,14 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
             prefix = context.control.wait_for(partial(caffe.prefix, settings))
             return Provided(prefix / "bin", [prefix])
         case PythonRuntime():
-            prefix, interpreter_paths, is_plain = user_environments.provide(context, runtime)
+            found = user_environments.provide(context, runtime)
             downloads = user_environments.download_cache(context)
-            variables = {"VIRTUAL_ENV": str(prefix), "XDG_CACHE_HOME": str(downloads)}
-            return Provided(prefix / "bin", [prefix, *interpreter_paths], variables, [downloads], is_plain)
+            path = os.pathsep.join([*map(str, found.programs), SYSTEM_PATH])
+            variables = {**found.variables, "PATH": path, "XDG_CACHE_HOME": str(downloads)}
+            return Provided(found.home / "bin", found.readable, variables, [downloads], found.is_plain)
         case PinnedRuntime(name):
             prefix = context.control.wait_for(partial(pinned.prefix, settings, name))
             return Provided(prefix / "bin", [prefix, *pinned.interpreter_paths(settings, name)])
         case ServiceRuntime():
-            importable = [path for path in map(Path, sys.path) if path.is_absolute() and path.exists()]
-            return Provided(
-                Path(sys.executable).parent,
-                [Path(sys.prefix), *python.interpreter_paths(), *importable],
-                {"PYTHONPATH": os.pathsep.join(map(str, importable))},
-            )
+            importable = os.pathsep.join(map(str, python.importable_paths()))
+            return Provided(Path(sys.executable).parent, python.service_paths(), {"PYTHONPATH": importable})

@@ -3,73 +3,56 @@
 Each cache owner has its own, because installing a package or running a job can change them.
 """
 
-import hashlib
-import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.domain.errors import JobFailure
-from trainshed.runtimes import python
-from trainshed.schemas.logs import Stream
-from trainshed.trainers.command.environment import first_local_requirement
+from trainshed.runtimes import environment_files, python
 from trainshed.trainers.protocol import PythonRuntime
 from trainshed_worker.context import RankContext
-from trainshed_worker.drivers.command import Command
-from trainshed_worker.drivers.supervision import StopPolicy, supervise
-from trainshed_worker.environments import caching, variables
-from trainshed_worker.machine import disks
-
-MAX_REQUIREMENTS_BYTES = 8 * 1024 * 1024
-_REQUIREMENTS_FILE = "requirements.txt"
-_KEPT_BUILD_OUTPUT = 4000
+from trainshed_worker.environments import building, caching, declarations
+from trainshed_worker.environments.building import Built, Order
+from trainshed_worker.environments.workshop import Base, Workshop
 
 
 class Environment(NamedTuple):
-    prefix: Path
-    interpreter_paths: list[Path]
-    """What else a sandbox must show for it to start."""
-    is_plain: bool
+    home: Path
+    """The folder of `bin/python`."""
+    programs: Sequence[Path]
+    """Folders that come first on the PATH."""
+    readable: Sequence[Path]
+    variables: Mapping[str, str]
+    is_plain: bool = False
     """Nothing was asked for, so it is the worker's Python with the machine's packages."""
-
-
-@dataclass(frozen=True)
-class _Order:
-    """All that an environment is made from."""
-
-    interpreter: Path | None
-    lines: Sequence[str]
-    listing: bytes | None
-    """The code's requirements.txt."""
-    code: Path | None
-    """Only if that names files of the code's. Otherwise an edit to the code needs no new environment."""
-
-    @property
-    def fingerprint(self) -> str:
-        listing = hashlib.sha256(self.listing or b"").hexdigest()
-        code = _tree_digest(self.code) if self.code else ""
-        return python.fingerprint([str(self.interpreter), listing, code, *self.lines])
-
-    @property
-    def interpreter_paths(self) -> list[Path]:
-        return [self.interpreter.parents[1]] if self.interpreter else python.interpreter_paths()
 
 
 def provide(context: RankContext, runtime: PythonRuntime) -> Environment:
     settings, code = context.settings, context.workspace.paths().code
-    listing = _read_listing(code / _REQUIREMENTS_FILE)
-    names_files = first_local_requirement((listing or b"").decode("utf-8-sig", "replace"))
-    interpreter = None
-    if runtime.version is not None:
-        interpreter = context.control.wait_for(partial(python.other_interpreter, settings, runtime.version))
-    order = _Order(interpreter, runtime.requirements, listing, code if names_files else None)
-    if not (order.interpreter or order.lines or order.listing):
-        return Environment(python.plain_environment(settings), order.interpreter_paths, is_plain=True)
-    prefix = settings.cache_dir / "environments" / context.assignment.cache_owner / order.fingerprint
-    caching.use(context, prefix, lambda _: _build(context, order, prefix))
-    return Environment(prefix, order.interpreter_paths, is_plain=False)
+    has_listing = (code / environment_files.REQUIREMENTS).is_file()
+    name = runtime.file or (environment_files.REQUIREMENTS if has_listing else None)
+    declaration = declarations.read(code, name) if name else None
+    order = Order(runtime, declaration if runtime.file or (declaration and declaration.text) else None)
+    base = _base(context, order)
+    asks_for_packages = order.declaration or runtime.requirements or runtime.conda or runtime.setup
+    if not asks_for_packages and base.interpreter == python.interpreter():
+        home = python.plain_environment(settings)
+        return Environment(home, [home / "bin"], [home, *base.readable], {"VIRTUAL_ENV": str(home)}, True)
+
+    def build(prefix: Path) -> None:
+        with _workshop(context, order, base, prefix / "source", [prefix]) as workshop:
+            building.build(workshop, order, prefix)
+
+    sees_gpus = bool(context.gpus and (order.conda or runtime.setup))
+    fingerprint = python.fingerprint([base.identity, order.fingerprint(code), str(sees_gpus)])
+    prefix = settings.cache_dir / "environments" / context.assignment.cache_owner / fingerprint
+    built = building.read_record(caching.use(context, prefix, build))
+    environment = Environment(
+        built.home(prefix), built.programs(prefix), [prefix, *base.readable], built.activated(prefix)
+    )
+    return _with_own_packages(context, order, base, built, environment) if built.own_packages else environment
 
 
 def download_cache(context: RankContext) -> Path:
@@ -77,62 +60,39 @@ def download_cache(context: RankContext) -> Path:
     return context.cleanup.enter_context(caching.adding_to(context, directory))
 
 
-def _read_listing(path: Path) -> bytes | None:
-    if not path.is_file():
-        return None
-    if path.stat().st_size > MAX_REQUIREMENTS_BYTES:
-        raise JobFailure("requirements_failed", f"{path.name} is larger than {MAX_REQUIREMENTS_BYTES} bytes.")
-    return path.read_bytes()
+def _base(context: RankContext, order: Order) -> Base:
+    """The interpreter under the environment, unless conda brings one."""
+    version, declaration = order.runtime.version, order.declaration
+    if version is None and declaration:
+        version = declaration.pinned_python or python.version_within(declaration.requires_python)
+    if version and (
+        other := context.control.wait_for(partial(python.other_interpreter, context.settings, version))
+    ):
+        return Base(other, [other.parents[1]])
+    return Base(python.interpreter(), python.interpreter_paths())
 
 
-def _tree_digest(root: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(filter(Path.is_file, root.rglob("*"))):
-        with path.open("rb") as file:
-            digest.update(bytes(path.relative_to(root)) + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
-def _build(context: RankContext, order: _Order, prefix: Path) -> None:
-    context.reporter.phase = "installing"
-    # It lies inside the environment, since an editable install points at it for good.
-    source = prefix / "source"
-    if order.code:
-        shutil.copytree(order.code, source)
-    source.mkdir(exist_ok=True)
-    files = {_REQUIREMENTS_FILE: order.listing, "solver-requirements.txt": "\n".join(order.lines).encode()}
-    for name, content in files.items():
-        if content:
-            (source / name).write_bytes(content)
-    packages = context.settings.cache_dir / "packages" / context.assignment.cache_owner
-    listings = [Path(name) for name, content in files.items() if content]
-    create, install = python.build_commands(prefix, listings, packages, order.interpreter)
-    with caching.adding_to(context, packages):
-        for argv in (create, install) if listings else (create,):
-            _run(context, argv, source, [prefix, packages], order.interpreter_paths)
-
-
-def _run(
-    context: RankContext, argv: list[str], cwd: Path, writable: list[Path], readable: list[Path]
-) -> None:
-    """In the sandbox, since building a package runs its code. It has the network, so it sees no data."""
-    workspace, output = context.workspace, bytearray()
-    env = variables.basics(context.settings, workspace)
-
-    def keep(data: bytes) -> None:
-        output.extend(data)
-        del output[:-_KEPT_BUILD_OUTPUT]
-
-    def stop_wanted() -> bool:
-        context.control.check()
-        return False
-
-    readable = [Path(argv[0]), *readable, *variables.certificate_paths(env)]
-    command = Command(
-        argv, cwd, env, workspace.tmp, [*writable, workspace.home], readable, needs_network=True
+def _with_own_packages(
+    context: RankContext, order: Order, base: Base, built: Built, environment: Environment
+) -> Environment:
+    code, target = context.workspace.paths().code, context.workspace.job / "packages"
+    target.mkdir()
+    with _workshop(context, order, base, code, [code, target]) as workshop:
+        workshop = replace(
+            workshop, readable=environment.readable, programs=environment.programs, env=environment.variables
+        )
+        building.install_own_packages(workshop, built.own_packages, environment.home, target)
+    return environment._replace(
+        programs=[target / "bin", *environment.programs],
+        variables={**environment.variables, building.OWN_PACKAGES_VARIABLE: str(target)},
     )
-    if supervise(context.driver, command, dict.fromkeys(Stream, keep), StopPolicy(stop_wanted)).code:
-        cause = output.decode(errors="replace").strip()
-        if disks.is_blamed(cause):
-            raise disks.failure(cause)
-        raise JobFailure("requirements_failed", f"The requirements could not be installed:\n{cause}")
+
+
+@contextmanager
+def _workshop(
+    context: RankContext, order: Order, base: Base, cwd: Path, writable: Sequence[Path]
+) -> Iterator[Workshop]:
+    context.reporter.phase = "installing"
+    packages = context.settings.cache_dir / "packages" / context.assignment.cache_owner
+    with caching.adding_to(context, packages):
+        yield Workshop(context, base, order.runtime.env, packages, cwd, writable)

@@ -31,6 +31,7 @@ class Reporter:
         self._log_limit = log_limit
         self._spools = {stream: Spool(directory / stream, self._log_limit) for stream in Stream}
         self._shippers = [LogShipper(control, stream, spool) for stream, spool in self._spools.items()]
+        self._build_sizes = dict.fromkeys(Stream, 0)
         self.tees = {}
         for stream, descriptor in ((Stream.STDOUT, STDOUT), (Stream.STDERR, STDERR)):
             prefix = f"[{claim.rank.job_id}] ".encode()
@@ -38,6 +39,8 @@ class Reporter:
             self.tees[stream] = Tee(self._spools[stream], show, self.metrics.read)
 
     def begin_step(self, phase: str) -> None:
+        if self.started is None:  # what a build printed does not say why the program failed
+            self._build_sizes = {stream: spool.size for stream, spool in self._spools.items()}
         self.phase, self.started = phase, self.started or time.monotonic()
 
     @property
@@ -85,8 +88,9 @@ class Reporter:
             shipper.mark_sent(tail)
 
     def excerpt(self) -> str:
-        spools = (self._spools[stream] for stream in (Stream.STDERR, Stream.STDOUT))
-        return excerpts.excerpt(*(spool.last(excerpts.SEARCHED_BYTES) for spool in spools))
+        spools = ((self._spools[each], self._build_sizes[each]) for each in (Stream.STDERR, Stream.STDOUT))
+        ends = (spool.last(min(excerpts.SEARCHED_BYTES, spool.size - skipped)) for spool, skipped in spools)
+        return excerpts.excerpt(*ends)
 
     def close(self) -> None:
         for spool in self._spools.values():

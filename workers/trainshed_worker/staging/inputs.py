@@ -9,6 +9,7 @@ from trainshed.domain.blobs import NamedBlob
 from trainshed.trainers.protocol import Plan
 from trainshed_worker import archives
 from trainshed_worker.context import RankContext
+from trainshed_worker.environments import declarations
 from trainshed_worker.link import transfer
 
 
@@ -18,7 +19,7 @@ def place_code(context: RankContext, plan: Plan, datafiles: Mapping[str, NamedBl
         return []
     code = context.workspace.paths().code
     warnings = unpack(context, datafiles[plan.code_datafile_id], code, limits(context.limits))
-    return warnings + _wrapper_warning(code, plan)
+    return warnings + _wrapper_warning(code, plan) + declarations.unread_file_warning(code, plan)
 
 
 def place_model(context: RankContext, model: Model | None, folder: Path) -> list[str]:

@@ -1,11 +1,13 @@
 """The fields of a `command` spec that say what is installed, and the runtime that they describe."""
 
 import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from trainshed.domain.fields import Strict, Text
+from trainshed.domain.fields import Name, Storable, Strict, Text
 from trainshed.trainers.protocol import PythonRuntime, Runtime
 
 _LOCAL_REQUIREMENT = re.compile(
@@ -30,15 +32,41 @@ def _names_no_local_file(lines: str) -> str:
     return lines
 
 
+def _readable_file_of_the_code(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.name or "\\" in name:
+        raise ValueError("must be a path from the top of the code, with / between folders")
+    if path.name in ("uv.lock", "poetry.lock"):
+        raise ValueError("name the pyproject.toml; the lock file beside it is then used")
+    if path.name in ("Pipfile", "Pipfile.lock", "pixi.toml", "pixi.lock", "conda-lock.yml", "Dockerfile"):
+        raise ValueError(
+            f"{path.name} cannot be read; name a pyproject.toml, an environment.yml, a requirements file "
+            "or a script with inline metadata"
+        )
+    return name
+
+
 Requirement = Annotated[Text, AfterValidator(_names_no_local_file)]
+EnvironmentFile = Annotated[Name, AfterValidator(_readable_file_of_the_code)]
+# Linux refuses a single argument of 128 KiB, and a character can take four bytes.
+SetupCommand = Annotated[str, Field(min_length=1, max_length=30_000), Storable]
 
 
 class EnvironmentSpec(Strict):
     requirements: list[Requirement] = Field(default=[], max_length=2000)
     """Lines as in a requirements file, installed into a cached Python environment."""
     python: str | None = Field(default=None, pattern=r"^3\.[0-9]{1,2}(\.[0-9]{1,2})?$")
-    """The interpreter's version, such as "3.12". By default it is the worker's."""
+    """The interpreter's version, such as "3.12". By default the environment file's, or the worker's."""
+    environment_file: EnvironmentFile | None = None
+    """The file of the code that says what to install: a pyproject.toml, an environment.yml, a requirements
+    file, or a script with inline metadata. By default a requirements.txt at the top, if there is one."""
+    conda: list[Name] = Field(default=[], max_length=500)
+    """Packages from conda-forge, such as "ffmpeg" or "openjdk=21"."""
+    setup: list[SetupCommand] = Field(default=[], max_length=100)
+    """Shell commands that run once, when the environment has been built and can still be changed."""
 
 
-def runtime_of(spec: EnvironmentSpec) -> Runtime:
-    return PythonRuntime(spec.requirements, spec.python)
+def runtime_of(spec: EnvironmentSpec, env: Mapping[str, str]) -> Runtime:
+    # One environment serves many jobs, so its build gets no value that a placeholder makes a job's own.
+    fixed = {name: value for name, value in env.items() if "{{" not in value}
+    return PythonRuntime(spec.requirements, spec.python, spec.environment_file, spec.conda, spec.setup, fixed)

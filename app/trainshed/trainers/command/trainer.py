@@ -39,7 +39,7 @@ class CommandTrainer:
     def plan(self, recipe: Recipe[CommandSpec], site: Site) -> Plan:
         spec = recipe.spec
         return Plan(
-            runtime=runtime_of(spec),
+            runtime=runtime_of(spec, spec.env),
             steps=[Step(build_argv(spec.command, recipe.params, as_flags=spec.params_as_flags))],
             reader=MetricLines(spec.metrics),
             code_datafile_id=spec.code_datafile_id,
