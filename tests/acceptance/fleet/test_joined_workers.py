@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support import servers
 from tests.support.processes import marked
 from tests.support.relay import relayed
 from tests.support.service import Service
@@ -14,6 +13,16 @@ from tests.support.waiting import until
 from tests.support.web import answer
 
 GATED = "echo waiting; touch waiting; until [ -e go ]; do sleep 0.05; done\n"
+# Sets Python's wall clocks off by the days in a file. libfaketime would do more, but breaks `time.sleep`.
+WRONG_CLOCK = """
+import datetime, pathlib, time
+real, days = time.time_ns, pathlib.Path(__file__).with_name("clock")
+time.time_ns = lambda: real() + int(days.read_text()) * 86400 * 10**9
+time.time = lambda: time.time_ns() / 1e9
+class Wrong(datetime.datetime):
+    now = classmethod(lambda cls, tz=None: cls.fromtimestamp(time.time(), tz))
+datetime.datetime = Wrong
+"""
 
 
 @pytest.fixture(scope="module")
@@ -96,16 +105,11 @@ def test_a_cordon_outlasts_a_restart_and_a_clock_that_is_wrong_and_steps_back_ch
     admin.expect(200, "POST", f"/v1/workers/{service.workers[0].record['id']}/cordon")
     service.workers[0].stop()
     clock = service.directory / "clock"
-    clock.write_text("+400d")
-    library = servers.fetch("libfaketime", "faketime").parents[1] / "lib/faketime/libfaketimeMT.so.1"
-    faked = {
-        "FAKETIME_TIMESTAMP_FILE": str(clock),
-        "FAKETIME_NO_CACHE": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-    }
-    service.env |= {"LD_PRELOAD": str(library), "NO_FAKE_STAT": "1", **faked}
+    clock.write_text("400")
+    (service.directory / "sitecustomize.py").write_text(WRONG_CLOCK)
+    service.env["PYTHONPATH"] = str(service.directory)
     worker = service.add_worker()
-    assert f"{datetime.now() + timedelta(days=400):%Y-%m}" in worker.log.read_text()  # noqa: DTZ005
+    assert f"{datetime.now(UTC) + timedelta(days=400):%Y-%m}" in worker.log.read_text()
     assert worker.record["cordoned"]
 
     script = (
@@ -115,7 +119,7 @@ def test_a_cordon_outlasts_a_restart_and_a_clock_that_is_wrong_and_steps_back_ch
     assert admin.job(job)["state"] == "queued"
     admin.expect(200, "POST", f"/v1/workers/{worker.record['id']}/uncordon")
     gate = gate_of(service, job)
-    clock.with_suffix(".new").write_text("-400d")
+    clock.with_suffix(".new").write_text("-400")
     clock.with_suffix(".new").rename(clock)
     gate.touch()
     until(lambda: admin.items(job, "artifacts"))

@@ -37,7 +37,7 @@ def copy(source, target):
 class Tunnel(socketserver.BaseRequestHandler):
     def handle(self):
         host, port = self.request.recv(65536).split()[1].decode().split(":")
-        print(host, port, flush=True)
+        print("tunnel to", host, port, flush=True)
         with socket.create_connection((host, int(port))) as far:
             self.request.sendall(b"HTTP/1.1 200 OK\\r\\n\\r\\n")
             threading.Thread(target=copy, args=(far, self.request), daemon=True).start()
@@ -118,7 +118,7 @@ def test_the_invited_machine_joins_through_its_proxy_with_no_file_or_key_of_the_
         "wtk_",
         None,
     )
-    assert set(site.proxy.log.read_text().splitlines()) == {"listening", "192.0.2.1 8000"}
+    assert set(re.findall("tunnel to (.*)", site.proxy.log.read_text())) == {"192.0.2.1 8000"}
     assert site.second.run("ls", site.disk / "data").split() == ["seats", "work", "worker-alive"]
 
 

@@ -2,8 +2,8 @@
 
 import secrets
 from collections.abc import Generator, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from ipaddress import IPv4Address
+from contextlib import contextmanager
+from ipaddress import ip_address
 from typing import Any, cast
 
 import httpx
@@ -51,9 +51,10 @@ class HttpsPlane:
         self._http.close()
 
     def local_address(self) -> str:
-        with self._exchange("GET", "/healthz") as response, suppress(ValueError):
-            return str(IPv4Address(response.extensions["network_stream"].get_extra_info("client_addr")[0]))
-        return "127.0.0.1"
+        with self._exchange("GET", "/healthz") as response:
+            address = ip_address(response.extensions["network_stream"].get_extra_info("client_addr")[0])
+            response.read()
+        return str(address) if address.version == 4 else "127.0.0.1"
 
     def join(self, profile: Profile) -> None:
         self._call("join", profile)
