@@ -56,6 +56,7 @@ services:
     command: [trainshed, worker]
     environment: *settings
     volumes: ["runtimes:/var/cache/trainshed"]
+    shm_size: 16gb # a limit, not a reservation. Docker's 64 MB is too little for PyTorch's DataLoader
     depends_on: *stores-ready
     stop_grace_period: 45s # the jobs' own 30 s, then time to hand them back
     healthcheck:

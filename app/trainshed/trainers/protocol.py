@@ -1,5 +1,6 @@
 """What a trainer is. The API checks a recipe with it; a worker carries out its plan."""
 
+import re
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -85,6 +86,8 @@ class Site:
     """The files in the init folder."""
     gang: Gang = Gang()
     gpus: int = 0
+    latest_checkpoint: Path | None = None
+    """The newest of the restored files and folders that looks like a checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,30 @@ class OutputReader:
         return ()
 
 
+Launcher = Literal["env", "none", "torchrun"]
+
+
+@dataclass(frozen=True)
+class FixedPaths:
+    """Where a user's code reads and writes, relative to its working directory."""
+
+    data: str | None = None
+    checkpoint: str | None = None
+    """Each of these two becomes a link to that folder."""
+    model: Sequence[str] = ()
+    output: Sequence[str] = ()
+    """Globs of the files to keep as each."""
+
+
+@dataclass(frozen=True)
+class Hint:
+    """Added to the reason of a failed program, if its last output or its Python code matches."""
+
+    text: str
+    in_output: re.Pattern[str] | None = None
+    in_code: re.Pattern[str] | None = None
+
+
 @dataclass(frozen=True)
 class Plan:
     runtime: Runtime
@@ -181,6 +208,16 @@ class Plan:
     """Given the paths in the checkpoint folder, those that together are worth saving."""
     renames_checkpoints: bool = False
     """Each checkpoint appears whole, by one rename, so that no signal can leave half of one."""
+    launcher: Launcher = "env"
+    """Which of PyTorch's variables the program gets."""
+    fixed_paths: FixedPaths | None = None
+    """Set for a user's own program, which may leave files worth keeping in its working directory."""
+    writable_data: bool = False
+    """Whether the program needs a view of its data that it may change. It is then planned again with that."""
+    warnings: Sequence[str] = ()
+    package_warnings: Mapping[str, str] = field(default_factory=dict)
+    """Those that apply if the runtime has a package, by its name as a wheel spells it."""
+    hints: Sequence[Hint] = ()
 
 
 class Trainer(Protocol[SpecT]):

@@ -56,8 +56,17 @@ def test_sagemakers_own_folders_are_there_in_the_sandbox(user, service):
     if service.workers[0].record["isolation"] == "none":
         pytest.skip("bubblewrap does not work on this machine")
     dataset = user.dataset("files", {"train": [user.upload(b"rows", "f")]})
-    job = user.succeed(shell("cp /opt/ml/input/data/train/f /opt/ml/model/"), dataset_id=dataset["id"])
+    script = "cd /opt/ml; cp input/data/train/f input/config/* model/; echo why > output/failure"
+    job = user.succeed(shell(script), dataset_id=dataset["id"], params={"epochs": 3, "optimizer": "adam"})
+
+    def config(name):
+        return json.loads(user.artifact(job, f"model/{name}.json"))
+
     assert user.artifact(job, "model/f") == b"rows"
+    assert user.artifact(job, "output/failure") == b"why\n"
+    assert config("hyperparameters") == {"epochs": "3", "optimizer": "adam"}
+    assert config("resourceconfig")["hosts"] == [config("resourceconfig")["current_host"]]
+    assert config("inputdataconfig")["train"]["TrainingInputMode"] == "File"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -8,6 +8,15 @@ from trainshed_worker.machine.hardware import Gpu
 
 
 @dataclass(frozen=True)
+class Overlay:
+    """Shows `source` at `place`, where it may be changed. The changes are kept under `changes`."""
+
+    place: Path
+    source: Path
+    changes: Path
+
+
+@dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
     cwd: Path
@@ -24,6 +33,8 @@ class Command:
     """Symbolic links to make, where there is a sandbox and nothing shown is in their way."""
     needs_network: bool = False
     """Keep the network even where jobs have none: for installing requirements and importing URLs."""
+    overlays: Sequence[Overlay] = ()
+    """It takes a driver that `can_overlay`."""
 
     def variables(self, tmp: Path) -> dict[str, str]:
         visible = ",".join(gpu.name for gpu in self.gpus)

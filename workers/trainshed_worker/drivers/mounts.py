@@ -8,9 +8,12 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from trainshed_worker.drivers.command import Command
+from trainshed_worker.drivers import accounts
+from trainshed_worker.drivers.command import Command, Overlay
 
 TMP = Path("/tmp")
+TEXT = "--text"
+"""Our own option, for a file with this text. Bubblewrap gets it as a descriptor."""
 # A list of what may be seen, not of what may not: /etc holds secrets too.
 _SYSTEM = ["/usr", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"] + [
     f"/etc/{name}"
@@ -42,10 +45,13 @@ class View:
         links = {str(link): str(target) for link, target in command.links.items()}
         mounts: list[tuple[str, ...]] = [("--bind", str(command.tmp), str(TMP))]
         binds = (("--ro-bind", source, place) for place, source in shown.items())
-        mounts += (self._shortcuts.get(bind, bind) for bind in binds)
+        texts = dict(accounts.completed_files(command.env.get("HOME", "/")))
+        mounts += (self._shortcuts.get(bind, bind) for bind in binds if bind[2] not in texts)
+        mounts += ((TEXT, text, path) for path, text in texts.items())
         mounts += (("--ro-bind-try", path, path) for path in self._kernel_controls)
         mounts += (("--tmpfs", path) for path in covered)
         mounts += (("--bind", path, path) for path in writable)
+        mounts += map(_overlay, command.overlays)
         mounts += (("--dev-bind-try", node, node) for node in nodes)
         mounts += (
             ("--symlink", target, link)
@@ -75,6 +81,13 @@ class View:
             for hidden in self._hidden:
                 if _within(hidden, real) and Path(hidden).exists():
                     yield str(place / Path(hidden).relative_to(real))
+
+
+def _overlay(overlay: Overlay) -> tuple[str, ...]:
+    upper, work = overlay.changes / "upper", overlay.changes / "work"
+    for folder in (upper, work):
+        folder.mkdir(parents=True, exist_ok=True)
+    return "--overlay-src", str(overlay.source), "--overlay", str(upper), str(work), str(overlay.place)
 
 
 def _shortcuts() -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:

@@ -33,4 +33,8 @@ class Driver(Protocol):
     can_mount: bool
     """Whether it can show a path in another place, as `Command.mounts` asks."""
 
+    @property
+    def can_overlay(self) -> bool:
+        """Whether it can do what `Command.overlays` asks."""
+
     def start(self, command: Command) -> AbstractContextManager[Running]: ...

@@ -15,7 +15,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(argv: list[str]) -> int:
+def main(tmp_link: str, argv: list[str]) -> int:
     if sys.platform == "linux":
         libc = ctypes.CDLL(None)
         libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -29,6 +29,8 @@ def main(argv: list[str]) -> int:
     while ended != program:
         ended, status = os.wait()
     kill_the_rest(program)
+    with suppress(OSError):  # the worker may not be there to do it
+        Path(tmp_link).unlink()
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
 
@@ -70,4 +72,4 @@ def kill_children() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(sys.argv[1], sys.argv[2:]))

@@ -3,18 +3,22 @@
 import io
 import logging
 import os
+import secrets
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from trainshed.domain.errors import TrainshedError
 from trainshed.runtimes import programs
+from trainshed.runtimes.cache import remove_tree
 from trainshed.settings import Settings
-from trainshed_worker.drivers.command import Command
-from trainshed_worker.drivers.mounts import TMP, View
+from trainshed_worker.drivers.command import Command, Overlay
+from trainshed_worker.drivers.mounts import TEXT, TMP, View
 from trainshed_worker.drivers.protocol import Driver
 from trainshed_worker.drivers.warden import Warden
 from trainshed_worker.machine import mounted_paths
@@ -25,31 +29,71 @@ _REAPER = Path(__file__).with_name("reaper.py")
 
 
 class NoSandbox:
-    isolation, can_mount = "none", False
+    isolation, can_mount, can_overlay = "none", False, False
 
     @contextmanager
     def start(self, command: Command) -> Iterator[Warden]:
-        reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", _REAPER, *command.argv],
-            cwd=command.cwd,
-            env=command.variables(command.tmp),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        with reaper:
-            yield Warden(reaper, command.memory_mb)
+        with _short_link_to(command.tmp) as link:
+            reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _REAPER, link or "", *command.argv],
+                cwd=command.cwd,
+                env=command.variables(link or command.tmp),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+            with reaper:
+                yield Warden(reaper, command.memory_mb)
+
+
+@contextmanager
+def _short_link_to(tmp: Path) -> Iterator[Path | None]:
+    """A Unix socket's path holds about 100 bytes, and a DataLoader's workers make theirs under TMPDIR.
+
+    The files stay on the job's own disk. There is no link where /tmp cannot be written.
+    """
+    link = TMP / f"job-{secrets.token_hex(6)}"
+    with ExitStack() as stack:
+        made = None
+        with suppress(OSError):
+            link.symlink_to(tmp)
+            stack.callback(link.unlink, missing_ok=True)
+            made = link
+        yield made
 
 
 class Bubblewrap:
     isolation, can_mount = "bubblewrap", True
 
-    def __init__(self, program: Path, shown: Sequence[Path], hidden: Sequence[Path], network: bool) -> None:
-        self._program, self._network = program, network
+    def __init__(
+        self, program: Path, shown: Sequence[Path], hidden: Sequence[Path], network: bool, scratch: Path
+    ) -> None:
+        self._program, self._network, self._scratch = program, network, scratch
         self._view = View(shown, hidden)
         # Not --new-session, which would take the sandbox's first process out of the lifeline's reach.
         self._setsid = shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid"
+
+    @cached_property
+    def can_overlay(self) -> bool:
+        """It takes bubblewrap 0.11, Linux 5.11, and a local disk under the jobs' directories."""
+        trial = Path(tempfile.mkdtemp(dir=self._scratch))
+        (job := trial / "job").mkdir()
+        (source := trial / "source").mkdir()
+        try:
+            overlay = Overlay(job / "view", source, trial / "changes")
+            return (
+                self.obstacle(Command(_shell(": > view/file"), job, {}, job, [job], overlays=[overlay]))
+                is None
+            )
+        finally:
+            remove_tree(trial)
+
+    def obstacle(self, command: Command) -> str | None:
+        """Run the command, and return what it printed if it failed."""
+        with self.start(command) as probe:
+            printed = probe.process.communicate()[1].decode(errors="replace").strip()
+        return None if probe.poll() == 0 else printed
 
     @contextmanager
     def start(self, command: Command) -> Iterator[Warden]:
@@ -99,8 +143,21 @@ def _by_descriptor(
             opened[mount] = "--ro-bind-fd", stack.enter_context(mounted_paths.held(Path(mount[1])))
         elif mount[0] == "--file":
             opened[mount] = "--file", stack.enter_context(io.FileIO(mount[1])).fileno()
+        elif mount[0] == TEXT:
+            opened[mount] = "--file", stack.enter_context(_in_memory(mount[1])).fileno()
     given = {mount: (option, str(descriptor), mount[2]) for mount, (option, descriptor) in opened.items()}
     return [given.get(mount, mount) for mount in mounts], [descriptor for _, descriptor in opened.values()]
+
+
+def _in_memory(text: str) -> io.FileIO:
+    file = io.FileIO(os.memfd_create("text"), "r+")
+    file.write(os.fsencode(text))
+    file.seek(0)
+    return file
+
+
+def _shell(script: str) -> list[str]:
+    return ["/bin/sh", "-c", script]
 
 
 def _lifeline(group: int) -> subprocess.Popen[bytes]:
@@ -114,14 +171,13 @@ def _lifeline(group: int) -> subprocess.Popen[bytes]:
 
 def best_available(settings: Settings, hidden: Sequence[Path], scratch: Path) -> Driver:
     """Try a sandbox for real: bubblewrap can be installed, yet barred from making namespaces."""
-    obstacle = "TRAINSHED_SANDBOX is off"
+    obstacle: str | None = "TRAINSHED_SANDBOX is off"
     if settings.sandbox:
         try:
             program = programs.bubblewrap(settings)
-            sandbox = Bubblewrap(program, settings.sandbox_paths, hidden, settings.job_network)
-            with sandbox.start(Command(["/bin/sh", "-c", ":"], scratch, {}, scratch, [scratch])) as probe:
-                obstacle = probe.process.communicate()[1].decode(errors="replace").strip()
-            if probe.poll() == 0:
+            sandbox = Bubblewrap(program, settings.sandbox_paths, hidden, settings.job_network, scratch)
+            obstacle = sandbox.obstacle(Command(_shell(":"), scratch, {}, scratch, [scratch]))
+            if obstacle is None:
                 return sandbox
         except (TrainshedError, OSError) as error:
             obstacle = str(error)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from trainshed.trainers.command.arguments import as_argument
+from trainshed.trainers.command.flags import as_argument
 from trainshed.trainers.protocol import JobPaths, Site
 
 _CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
@@ -58,13 +58,27 @@ def variables(
     }
 
 
-def links(paths: JobPaths) -> dict[Path, Path]:
+def config_files(
+    folder: Path, variables: Mapping[str, str], params: Mapping[str, JsonValue]
+) -> dict[Path, str]:
+    """The text of each file of `input/config`. There, every hyperparameter is a string."""
+    as_text = {name: as_argument(value) for name, value in params.items()}
+    return {
+        folder / "hyperparameters.json": json.dumps(as_text),
+        folder / "resourceconfig.json": variables["SM_RESOURCE_CONFIG"],
+        folder / "inputdataconfig.json": variables["SM_INPUT_DATA_CONFIG"],
+    }
+
+
+def links(paths: JobPaths, config: Path) -> dict[Path, Path]:
     """For scripts that spell out the folders of SageMaker's containers."""
     folders = {
         "model": paths.model,
         "output/data": paths.output,
+        "output/failure": paths.output / "failure",
         "checkpoints": paths.checkpoint,
         "input/data": paths.data,
+        "input/config": config,
         "code": paths.code,
     }
     return {Path("/opt/ml", name): target for name, target in folders.items()}

@@ -11,7 +11,8 @@ from pydantic import JsonValue
 from trainshed.domain.ids import RankId
 from trainshed.domain.resources import Resources
 from trainshed.settings import CERTIFICATE_VARIABLES, Settings, variables_for_jobs
-from trainshed.trainers.protocol import Gang, Site
+from trainshed.trainers.protocol import Gang, Launcher, Site
+from trainshed_worker.drivers import accounts
 from trainshed_worker.environments import sagemaker
 from trainshed_worker.machine.workspace import Workspace
 
@@ -24,6 +25,7 @@ def basics(settings: Settings, workspace: Workspace, programs: Path | None = Non
     return {
         "PATH": f"{programs}:{SYSTEM_PATH}" if programs else SYSTEM_PATH,
         "HOME": str(workspace.home),
+        **dict.fromkeys(("USER", "LOGNAME"), accounts.user_name()),
         "LANG": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
         **variables_for_jobs(settings),
@@ -37,10 +39,16 @@ def certificate_paths(variables: Mapping[str, str]) -> list[Path]:
 
 
 def for_job(
-    rank: RankId, site: Site, resources: Resources, params: Mapping[str, JsonValue], splits: Sequence[str]
+    rank: RankId,
+    site: Site,
+    resources: Resources,
+    params: Mapping[str, JsonValue],
+    splits: Sequence[str],
+    launcher: Launcher,
 ) -> dict[str, str]:
     paths, threads = site.paths, math.ceil(resources.millicpus / 1000)
     interface = _interface(site.gang) if site.gang.nodes > 1 else "lo"
+    processes = max(site.gpus, 1)
     variables = {
         "TRAINSHED_DATA_DIR": paths.data,
         "TRAINSHED_MODEL_DIR": paths.model,
@@ -52,27 +60,35 @@ def for_job(
         "TRAINSHED_ATTEMPT": rank.attempt,
         "TRAINSHED_RANK": rank.rank,
         "TRAINSHED_NODES": site.gang.nodes,
-        **dict.fromkeys(_THREAD_COUNTS, threads),
+        **dict.fromkeys(_THREAD_COUNTS, max(threads // processes, 1) if launcher == "torchrun" else threads),
         **sagemaker.variables(rank.job_id, site, threads, params, splits, interface),
-        **_torch(site.gang, interface),
+        **_torch(site.gang, launcher, processes, interface),
     }
     return {name: str(value) for name, value in variables.items()}
 
 
-def _torch(gang: Gang, interface: str | None) -> dict[str, object]:
-    return {
+def _torch(gang: Gang, launcher: Launcher, processes: int, interface: str | None) -> dict[str, object]:
+    if launcher == "none" and gang.nodes == 1:
+        return {}
+    variables: dict[str, object] = {
         "MASTER_ADDR": gang.leader,
         "MASTER_PORT": gang.port,
-        "RANK": gang.rank,
         "WORLD_SIZE": gang.nodes,
-        "LOCAL_RANK": 0,
         "PET_MASTER_ADDR": gang.leader,
         "PET_MASTER_PORT": gang.port,
         "PET_NODE_RANK": gang.rank,
         "PET_NNODES": gang.nodes,
-        # Gloo would use the address of the host's name, which is often a loopback one.
-        **({"GLOO_SOCKET_IFNAME": interface} if interface and gang.nodes > 1 else {}),
     }
+    if launcher == "env":
+        variables |= {"RANK": gang.rank, "LOCAL_RANK": 0}
+    else:
+        # Not with `env`, where a bare torchrun has always started one process, whatever the GPUs.
+        variables["PET_NPROC_PER_NODE"] = processes
+    if gang.nodes > 1:
+        variables["NODE_RANK"] = gang.rank
+        if interface:  # Gloo would use the address of the host's name, which is often a loopback one.
+            variables["GLOO_SOCKET_IFNAME"] = interface
+    return variables
 
 
 def _interface(gang: Gang) -> str | None:

@@ -141,3 +141,8 @@ def list_folder(boundary: Path, folder: Path, *, keep_links: bool = False) -> Li
                 f"Skipped {folder.name}/{name}: only files, and links to the job's own files, are kept."
             )
     return listing
+
+
+def name_within(folder: Path, path: Path) -> str:
+    """The name that `list_folder` would give it."""
+    return _spelled(path.relative_to(folder))

@@ -1,6 +1,7 @@
 """All that a rank reports while it runs: its phase, logs and metrics."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ class Reporter:
         self.started: float | None = None
         self._announced: tuple[Status, float | None] = (Status(self.phase), None)
         self.metrics = MetricRecorder(leads=claim.rank.rank == 0)
+        self._notices: tuple[str, ...] = ()
         self._log_limit = log_limit
         self._spools = {stream: Spool(directory / stream, self._log_limit) for stream in Stream}
         self._shippers = [LogShipper(control, stream, spool) for stream, spool in self._spools.items()]
@@ -43,6 +45,10 @@ class Reporter:
             self._build_sizes = {stream: spool.size for stream, spool in self._spools.items()}
         self.phase, self.started = phase, self.started or time.monotonic()
 
+    def warn(self, texts: Iterable[str]) -> None:
+        """Show these on the job from now on."""
+        self._notices = tuple(dict.fromkeys([*self._notices, *texts]))
+
     @property
     def warnings(self) -> tuple[str, ...]:
         gaps = (
@@ -50,7 +56,7 @@ class Reporter:
             for stream, spool in self._spools.items()
             if spool.has_gap
         )
-        return (*self.metrics.warnings, *gaps, *self.checkpoint_warnings)
+        return (*self._notices, *self.metrics.warnings, *gaps, *self.checkpoint_warnings)
 
     @property
     def is_log_complete(self) -> bool:

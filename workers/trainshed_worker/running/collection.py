@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 
 from pydantic import JsonValue
 
@@ -12,16 +13,44 @@ from trainshed_worker.machine.job_files import Listing
 from trainshed_worker.machine.workspace import Workspace
 from trainshed_worker.reporting.masking import Mask
 from trainshed_worker.staging.staged import Staged
+from trainshed_worker.staging.working_directory import listed
+
+
+def find_outputs(workspace: Workspace, staged: Staged, *, expects_model: bool) -> Listing:
+    listing = job_files.list_folder(workspace.job, workspace.paths().output)
+    if directory := staged.working_directory:
+        _add(listing, directory.outputs())
+        listing.warnings += directory.lost_link_warnings()
+        if expects_model and not _has_model(workspace, staged):
+            directory.rescue(listing)
+    return listing
+
+
+def _has_model(workspace: Workspace, staged: Staged) -> bool:
+    # What is wrong with the model is reported when its turn comes, and must not cost the outputs.
+    with suppress(JobFailure, OSError):
+        return bool(find_model(workspace, staged).files)
+    return True
 
 
 def find_model(workspace: Workspace, staged: Staged) -> Listing:
     listing = job_files.list_folder(workspace.job, workspace.paths().model)
+    if staged.working_directory:
+        _add(listing, staged.working_directory.model())
     for name, path in staged.plan.model_files.items():
         file = job_files.find(workspace.job, path)
         if file is None:
             raise JobFailure("model_missing", f"The program exited with status 0 but wrote no {path.name}.")
         listing.files[name] = file
     return listing
+
+
+def _add(listing: Listing, matched: Listing) -> None:
+    """The folder's own files win over those that `paths` matched."""
+    listing.warnings += matched.warnings
+    if clashes := [name for name, file in matched.files.items() if listing.files.get(name, file) != file]:
+        listing.warnings.append(f"Left out {listed(clashes)} of `paths`: its folder has a file of that name.")
+    listing.files = matched.files | listing.files
 
 
 def read_result(workspace: Workspace, staged: Staged, mask: Mask) -> JsonValue:

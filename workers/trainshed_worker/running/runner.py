@@ -19,7 +19,7 @@ from trainshed_worker.environments import provision
 from trainshed_worker.link import transfer
 from trainshed_worker.link.gangs import Rendezvous
 from trainshed_worker.link.rank_state import Control, Repeater, Stopped, seconds_since
-from trainshed_worker.machine import disks, job_files
+from trainshed_worker.machine import disks
 from trainshed_worker.machine.job_files import JobFile
 from trainshed_worker.machine.workspace import Workspace
 from trainshed_worker.reporting.masking import Mask
@@ -186,7 +186,8 @@ class _Run:
                 ending.result = collection.read_result(workspace, staged, self._mask)
             except (ValueError, RecursionError) as error:
                 ending.warnings.append(f"{staged.result_file.name} is not the job's result: {error}.")
-            outputs = job_files.list_folder(workspace.job, workspace.paths().output)
+            expects_model = self._leads and ending.outcome is Outcome.SUCCEEDED
+            outputs = collection.find_outputs(workspace, staged, expects_model=expects_model)
             ending.warnings += outputs.warnings
             self._upload(Folder.OUTPUT, outputs.files)
         if self._leads and ending.outcome is Outcome.SUCCEEDED:

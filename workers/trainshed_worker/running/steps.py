@@ -10,6 +10,7 @@ from trainshed_worker.drivers.command import Command
 from trainshed_worker.drivers.supervision import Exit, StopPolicy, supervise
 from trainshed_worker.machine import disks
 from trainshed_worker.reporting.masking import Mask, MaskedStream
+from trainshed_worker.running import hints
 from trainshed_worker.running.checkpoints import Checkpoints
 
 _SIGNALLED_ABOVE = 128
@@ -44,7 +45,7 @@ class Steps:
                 raise plan.reader.failure
             if ended.stopped:
                 control.check()
-            if failure := _status_failure(command, ended, excerpt):
+            if failure := _status_failure(plan, command, ended, excerpt):
                 raise failure
 
     def _supervise(self, plan: Plan, command: Command, disk: disks.DiskWatch) -> Exit:
@@ -98,8 +99,9 @@ def _resource_failure(
     return disks.failure(excerpt) if disk.is_to_blame(failed, excerpt) else None
 
 
-def _status_failure(command: Command, ended: Exit, excerpt: str) -> JobFailure | None:
+def _status_failure(plan: Plan, command: Command, ended: Exit, excerpt: str) -> JobFailure | None:
     if not ended.code:
         return None
     hint = " The kernel does that when the machine runs out of memory." if ended.code == _KILLED else ""
+    hint += "".join(f" {text}" for text in hints.that_apply(plan.hints, command, excerpt))
     return JobFailure("program_failed", f"{command.argv[0]} {ended.describe()}.{hint}\n{excerpt}")

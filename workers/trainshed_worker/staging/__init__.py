@@ -27,8 +27,11 @@ def stage(context: RankContext) -> Staged:
 
 
 def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Command]:
-    """One for each of the plan's steps."""
+    """One for each of the plan's steps. Call it last: building the runtime reads the code, and adds to it."""
     workspace, plan = context.workspace, staged.plan
+    if staged.working_directory:
+        context.reporter.warn(staged.working_directory.prepare())
+    context.reporter.warn(text for name, text in plan.package_warnings.items() if _has_package(runtime, name))
     basics = variables.basics(context.settings, workspace, runtime.programs)
     readable = [workspace.inputs, *runtime.readable, *plan.readable, *variables.certificate_paths(basics)]
     env = {**basics, **runtime.env, **plan.env, **context.assignment.secrets}
@@ -41,6 +44,7 @@ def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Co
             [workspace.job, *runtime.writable],
             readable,
             mounts=plan.mounts,
+            overlays=staged.overlays,
             gpus=context.gpus,
             memory_mb=context.assignment.resources.memory_mb,
             links=staged.links,
@@ -48,3 +52,7 @@ def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Co
         )
         for step in plan.steps
     ]
+
+
+def _has_package(runtime: Provided, name: str) -> bool:
+    return any(runtime.programs.parent.glob(f"lib/python*/site-packages/{name}-*.dist-info"))

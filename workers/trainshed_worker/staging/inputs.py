@@ -11,6 +11,7 @@ from trainshed_worker import archives
 from trainshed_worker.context import RankContext
 from trainshed_worker.environments import declarations
 from trainshed_worker.link import transfer
+from trainshed_worker.staging import line_ends
 
 
 def place_code(context: RankContext, plan: Plan, datafiles: Mapping[str, NamedBlob]) -> list[str]:
@@ -19,7 +20,8 @@ def place_code(context: RankContext, plan: Plan, datafiles: Mapping[str, NamedBl
         return []
     code = context.workspace.paths().code
     warnings = unpack(context, datafiles[plan.code_datafile_id], code, limits(context.limits))
-    return warnings + _wrapper_warning(code, plan) + declarations.unread_file_warning(code, plan)
+    mended = line_ends.mend(code, [word for step in plan.steps for word in step.argv])
+    return warnings + mended + _wrapper_warning(code, plan) + declarations.unread_file_warning(code, plan)
 
 
 def place_model(context: RankContext, model: Model | None, folder: Path) -> list[str]:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from trainshed.control_plane.messages import Ending
 from trainshed.trainers.protocol import Plan
+from trainshed_worker.drivers.command import Overlay
+from trainshed_worker.staging.working_directory import WorkingDirectory
 
 MAX_RESULT_BYTES = 256 * 1024
 
@@ -18,5 +20,7 @@ class Staged:
     warnings: Sequence[str] = ()
     links: Mapping[Path, Path] = field(default_factory=dict)
     """Made inside the sandbox."""
+    overlays: Sequence[Overlay] = ()
+    working_directory: WorkingDirectory | None = None
     collect: Callable[[Ending], None] | None = None
     """For work that leaves something other than outputs, a result and a model: stores that instead."""

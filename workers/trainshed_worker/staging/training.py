@@ -1,14 +1,17 @@
 """Stages a training job."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from trainshed.control_plane.work import Training
 from trainshed.domain.datasets import DatasetFormat
-from trainshed.trainers.protocol import Site
+from trainshed.trainers.protocol import Plan, Site
 from trainshed_worker.context import RankContext
+from trainshed_worker.drivers.command import Overlay
 from trainshed_worker.environments import sagemaker, variables
-from trainshed_worker.staging import datasets, inputs, shards
+from trainshed_worker.staging import datasets, inputs, latest_checkpoint, shards, writable_data
 from trainshed_worker.staging.staged import Staged
+from trainshed_worker.staging.working_directory import WorkingDirectory
 
 
 def stage(context: RankContext, work: Training) -> Staged:
@@ -21,23 +24,41 @@ def stage(context: RankContext, work: Training) -> Staged:
     init = inputs.place_model(context, work.init, paths.init)
     site = Site(paths, sorted(assignment.checkpoint.files), init, gang, assignment.resources.gpus)
 
-    plan = context.control.retry_during_outage(
-        lambda: ingredients.trainer.plan(
-            ingredients.recipe(context.settings, context.control.read_blob, gang.nodes), site
-        ),
-        grace_seconds=0,
-    )
+    site = replace(site, latest_checkpoint=latest_checkpoint.find(paths.checkpoint))
+    plan, mounts = _plan(context, work, site), data.mounts if data else {}
+    context.reporter.warn(plan.warnings)
     if plan.reads_shard and paths.shard != paths.data:
         shards.deal(paths.data, paths.shard, gang, context.control.check)
         site = replace(site, paths=replace(paths, data=paths.shard))
+    overlays: list[Overlay] = []
+    if plan.writable_data:
+        view, overlays = writable_data.provide(context, site.paths.data, mounts)
+        site = replace(site, paths=replace(paths, data=view, shard=view))
+        plan = _plan(context, work, site)
     warnings = inputs.place_code(context, plan, ingredients.datafiles)
-    env = variables.for_job(
-        context.control.claim.rank,
-        site,
-        assignment.resources,
-        ingredients.params,
-        facts.splits if facts else [],
-    )
+
+    rank, splits = context.control.claim.rank, facts.splits if facts else []
+    env = variables.for_job(rank, site, assignment.resources, ingredients.params, splits, plan.launcher)
+    files, links, directory = dict(plan.files), dict[Path, Path](), None
+    if plan.fixed_paths is not None:  # a user's own program
+        config = context.workspace.inputs / "config"
+        files |= sagemaker.config_files(config, env, ingredients.params)
+        env["SM_INPUT_CONFIG_DIR"], links = str(config), sagemaker.links(site.paths, config)
+        directory = WorkingDirectory(context.workspace, plan.fixed_paths, site.paths.data)
     readable = [*(data.readable if data else []), *plan.readable]
-    plan = replace(plan, env={**env, **plan.env}, readable=readable, mounts=data.mounts if data else {})
-    return Staged(plan, paths.output / "result.json", warnings=warnings, links=sagemaker.links(site.paths))
+    return Staged(
+        replace(plan, env={**env, **plan.env}, files=files, readable=readable, mounts=mounts),
+        paths.output / "result.json",
+        warnings=warnings,
+        links=links,
+        overlays=overlays,
+        working_directory=directory,
+    )
+
+
+def _plan(context: RankContext, work: Training, site: Site) -> Plan:
+    def plan() -> Plan:
+        recipe = work.ingredients.recipe(context.settings, context.control.read_blob, site.gang.nodes)
+        return work.ingredients.trainer.plan(recipe, site)
+
+    return context.control.retry_during_outage(plan, grace_seconds=0)

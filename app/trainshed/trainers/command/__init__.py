@@ -1,1 +1,1 @@
-"""The `command` trainer: any program, with no SDK."""
+"""The `command` trainer: any program, with no SDK. `spec` has its fields, and `trainer` plans its run."""

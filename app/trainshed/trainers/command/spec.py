@@ -1,12 +1,15 @@
 """What a user writes to describe a `command` solver."""
 
-from typing import Annotated, Literal
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from trainshed.domain.fields import Id, Strict, Text
+from trainshed.domain.fields import Id, Storable, Strict, Text
 from trainshed.trainers.command.environment import EnvironmentSpec
+from trainshed.trainers.command.flags import FlagStyle
 from trainshed.trainers.metric_lines import MetricName, MetricRegex
+from trainshed.trainers.protocol import Launcher
 
 
 def _not_reserved(name: str) -> str:
@@ -18,10 +21,56 @@ def _not_reserved(name: str) -> str:
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_reserved)]
 
 
+def _inside_working_directory(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts or text.startswith(("~", "$")) or "{{" in text:
+        raise ValueError("give a path inside the working directory, such as `out`")
+    if not path.parts:
+        raise ValueError("cannot be the working directory itself; name a folder or files in it")
+    if "\\" in text:
+        raise ValueError("separate folders with /, not with a backslash")
+    return text
+
+
+def _one_folder(text: str) -> str:
+    if "*" in text:
+        raise ValueError("names one folder, and cannot be a glob")
+    return text
+
+
+Glob = Annotated[str, Field(max_length=255), Storable, AfterValidator(_inside_working_directory)]
+FolderPath = Annotated[Glob, AfterValidator(_one_folder)]
+
+
+class Paths(Strict):
+    """For code with fixed paths. All are relative to the working directory."""
+
+    data: FolderPath | None = None
+    """This folder is then the dataset's, with a folder for each split."""
+    checkpoint: FolderPath | None = None
+    """This folder is then the checkpoint folder."""
+    model: list[Glob] = Field(default=[], max_length=100)
+    """Globs of the files and folders that are the model."""
+    output: list[Glob] = Field(default=[], max_length=100)
+    """Globs of those to keep as outputs, however the job ends."""
+
+    @model_validator(mode="after")
+    def _folders_are_apart(self) -> Self:
+        if self.data and self.checkpoint:
+            data, checkpoint = PurePosixPath(self.data), PurePosixPath(self.checkpoint)
+            if data.is_relative_to(checkpoint) or checkpoint.is_relative_to(data):
+                raise ValueError("`data` and `checkpoint` must be two folders, with neither inside the other")
+        return self
+
+
 class _Program(Strict):
     trainer: Literal["command"]
     command: list[Text] = Field(min_length=1, max_length=2000)
-    """The program and its arguments, which no shell reads. `{{name}}` stands for a param."""
+    """The program and its arguments, which no shell reads. `{{name}}` stands for a param.
+
+    `{{dirs.data}}`, `{{dirs.model}}`, `{{dirs.output}}`, `{{dirs.checkpoint}}` and `{{dirs.init}}` stand for
+    the job's folders, here and in `env`.
+    """
     code_datafile_id: Id | None = None
     """An archive or single file, which becomes the working directory."""
 
@@ -35,5 +84,15 @@ class CommandSpec(EnvironmentSpec, _Program):
     """For each metric, an RE2 expression whose one group captures its value in a line of output."""
     params_as_flags: bool = False
     """Append `--name value` for each param that has no placeholder."""
+    flag_style: FlagStyle | None = None
+    """How `params_as_flags` spells them. The default is `separate`."""
+    resume_args: list[Text] = Field(default=[], max_length=100)
+    """Appended when a checkpoint was restored. `{{checkpoint.latest}}` stands for the newest one in it."""
+    launcher: Launcher | None = None
+    """`env`, the default, sets RANK and the like. `none` leaves starting processes to the program, as
+    Lightning wants. `torchrun` starts a process for each GPU."""
+    paths: Paths | None = None
+    writable_data: bool = False
+    """The job may write beside its data. Nobody else sees what it writes, and it is not kept."""
     predict_command: list[Text] | None = Field(default=None, min_length=1, max_length=2000)
     """Like `command`, for predictions with the trained model."""

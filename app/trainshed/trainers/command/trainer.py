@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from trainshed.domain.errors import InvalidInput
 from trainshed.domain.resources import Ability
-from trainshed.trainers.command.arguments import PLACEHOLDER, build_argv, limit_size
+from trainshed.trainers.command import advice, launching
+from trainshed.trainers.command.arguments import ANY_SITE, PLACEHOLDER, Arguments, limit_size
 from trainshed.trainers.command.environment import runtime_of
 from trainshed.trainers.command.spec import CommandSpec
 from trainshed.trainers.metric_lines import MetricLines
-from trainshed.trainers.protocol import OutputReader, Plan, Recipe, Site, Step
+from trainshed.trainers.protocol import FixedPaths, OutputReader, Plan, Recipe, Site, Step
 
 
 class CommandTrainer:
@@ -29,37 +30,54 @@ class CommandTrainer:
             raise InvalidInput("spec.command", "the first item names the program, and cannot be empty")
         if twice := recipe.spec.env.keys() & recipe.spec.secrets:
             raise InvalidInput("spec.secrets", f"{min(twice)} is in `env` too; keep one of the two")
+        if recipe.spec.flag_style and not recipe.spec.params_as_flags:
+            raise InvalidInput("spec.flag_style", "has no effect without `params_as_flags: true`")
         limit_size("spec.command", recipe.spec.command)
         limit_size("spec.env", [*recipe.spec.env, *recipe.spec.env.values()])
 
     def check_job(self, recipe: Recipe[CommandSpec]) -> None:
         self.check_solver(recipe)
-        build_argv(recipe.spec.command, recipe.params, as_flags=recipe.spec.params_as_flags)
+        arguments = Arguments(recipe.spec, recipe.params, ANY_SITE)
+        arguments.for_training()
+        arguments.env()
 
     def plan(self, recipe: Recipe[CommandSpec], site: Site) -> Plan:
         spec = recipe.spec
+        arguments, launcher = Arguments(spec, recipe.params, site), launching.launcher_of(spec)
         return Plan(
             runtime=runtime_of(spec, spec.env),
-            steps=[Step(build_argv(spec.command, recipe.params, as_flags=spec.params_as_flags))],
+            steps=[Step(launching.launched(arguments.for_training(), launcher))],
             reader=MetricLines(spec.metrics),
             code_datafile_id=spec.code_datafile_id,
             reads_shard=True,
-            env=spec.env,
+            env=arguments.env(),
+            launcher=launcher,
+            fixed_paths=FixedPaths(**dict(spec.paths or {})),
+            writable_data=spec.writable_data,
+            warnings=list(advice.warnings(spec, arguments)),
+            package_warnings=advice.package_warnings(spec),
+            hints=list(advice.hints(recipe)),
         )
 
     def check_prediction(self, recipe: Recipe[CommandSpec]) -> None:
-        _predict_argv(recipe)
+        _predict_argv(recipe, ANY_SITE)
 
     def plan_prediction(self, recipe: Recipe[CommandSpec], site: Site, top_k: int) -> Plan:
+        training = self.plan(recipe, site)
         return replace(
-            self.plan(recipe, site),
-            steps=[Step(_predict_argv(recipe), "predicting")],
+            training,
+            steps=[Step(_predict_argv(recipe, site), "predicting")],
             reader=OutputReader(),
-            env={**recipe.spec.env, "TRAINSHED_TOP_K": str(top_k)},
+            env={**training.env, "TRAINSHED_TOP_K": str(top_k)},
+            launcher="env" if training.launcher == "env" else "none",
+            fixed_paths=None,
+            warnings=(),
+            package_warnings={},
+            hints=(),
         )
 
 
-def _predict_argv(recipe: Recipe[CommandSpec]) -> list[str]:
+def _predict_argv(recipe: Recipe[CommandSpec], site: Site) -> list[str]:
     if recipe.spec.predict_command is None:
         raise InvalidInput("training_job_id", "its solver has no `predict_command`")
-    return build_argv(recipe.spec.predict_command, recipe.params, as_flags=False)
+    return Arguments(recipe.spec, recipe.params, site).fill(recipe.spec.predict_command)

@@ -36,7 +36,7 @@ def stage(context: RankContext, work: Predicting) -> Staged:
     )
     warnings = [*gathered.warnings, *inputs.place_code(context, plan, ingredients.datafiles)]
     rank = context.control.claim.rank
-    env = variables.for_job(rank, site, resources, ingredients.params, [PREDICTION_INPUT])
+    env = variables.for_job(rank, site, resources, ingredients.params, [PREDICTION_INPUT], plan.launcher)
     plan = replace(
         plan,
         steps=plan.steps if gathered.files else [],
