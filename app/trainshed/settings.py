@@ -136,6 +136,10 @@ class Settings(_FromEnvironment):
     def worker_alive_file(self) -> Path:
         return self.home / "worker-alive"
 
+    def hand_back_note(self, pid: int) -> Path:
+        """Where a worker that is stopping says how far it has got."""
+        return self.home / f"worker-stopping-{pid}"
+
     def required(self, name: Literal["database_url", "redis_url", "blob_url"]) -> str:
         value: SecretStr | str | None = getattr(self, name)
         if value is None:

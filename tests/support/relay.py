@@ -6,6 +6,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import httpx
@@ -25,6 +26,8 @@ class Relay(socketserver.ThreadingTCPServer):
     def mend(self):
         self.spoil = lambda piece, offset: piece
         self.cut_requests_after = math.inf
+        self.bytes_a_second = math.inf
+        """Of each connection, towards the API."""
 
     def cut(self):
         """Each connection breaks at its next byte, in either direction."""
@@ -43,6 +46,7 @@ class Relay(socketserver.ThreadingTCPServer):
                     if (sent := sent + len(piece)) > self.cut_requests_after:
                         self.cuts += 1
                         return
+                    time.sleep(len(piece) / self.bytes_a_second)
                     far.sendall(piece)
                     continue
                 passed = self.spoil(piece, offset)

@@ -112,9 +112,12 @@ class Process:
                 with suppress(subprocess.TimeoutExpired):
                     self._child.wait(self._stop_deadline - time.monotonic())
         finally:
-            self._group.close()
-            if self._child:
-                self._child.wait()
+            self.kill()
+
+    def kill(self) -> None:
+        self._group.close()
+        if self._child:
+            self._child.wait()
 
     def describe_end(self) -> str:
         status = (self._child and self._child.returncode) or 0

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from trainshed.domain.states import WorkerState
-from trainshed.embedded import data_directory
+from trainshed.embedded import data_directory, hand_back
 from trainshed.embedded.address import LOOPBACK, Address, own_addresses, reserved
 from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running
 from trainshed.embedded.process import Process, socket_directory
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _HAND_BACK_SECONDS = 15
-"""What a worker gets, beyond its jobs' grace, to save their checkpoints and queue them again."""
+"""What a worker gets, beyond its jobs' grace, to queue them again. An upload that advances renews both."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def _start_service(settings: Settings, layout: Layout, address: Address, cleanup
     for process in (api, *workers):
         cleanup.callback(process.stop)
         process.start()
-    cleanup.callback(_ask_all_to_stop, workers)
+    cleanup.callback(hand_back.stop_workers, settings, workers)
     api.wait_until(lambda: address.answers("/readyz"))
     for worker in workers:
         # By the first heartbeat, the workers of a killed run, who may have had the same pids, count as lost.
@@ -200,12 +200,6 @@ def share_of_worker(settings: Settings, layout: Layout, number: int) -> Settings
     if layout.gpus:
         own.worker_gpus = ",".join(layout.gpus[number :: layout.workers]) or "none"
     return own
-
-
-def _ask_all_to_stop(workers: Sequence[Process]) -> None:
-    """Their grace periods then overlap, and no job is handed to a worker that is about to stop."""
-    for worker in workers:
-        worker.ask_to_stop()
 
 
 def _as_variables(settings: Settings) -> dict[str, str]:

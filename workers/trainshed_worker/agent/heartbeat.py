@@ -10,6 +10,7 @@ from trainshed.domain.errors import Dismissed, Unavailable
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import STOP_REQUESTED, WORKER_STOPPED
 from trainshed.structured_logs import log_context
+from trainshed_worker.agent import hand_back
 from trainshed_worker.context import Host
 from trainshed_worker.link.rank_state import Control
 from trainshed_worker.running.runner import run_rank
@@ -44,8 +45,11 @@ class Worker:
     def serve(self) -> None:
         threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True).start()
         self._leaving.wait()
-        while not self._say_goodbye():
-            time.sleep(_PAUSE_AFTER_A_FAULT_SECONDS)
+        with self._changed:
+            held = list(self._ranks.values())
+        with hand_back.reported(self._host.settings, held):
+            while not self._say_goodbye():
+                time.sleep(_PAUSE_AFTER_A_FAULT_SECONDS)
         if self._dismissal is not None:
             raise self._dismissal
 

@@ -51,6 +51,8 @@ class Control:
         self.cancelled_at: float | None = None
         """When it heard that its job is cancelled, and will not run again."""
         self.uploaded_bytes = 0
+        self.given_up: list[str] = []
+        """The folders whose upload an outage ended."""
         self.superseded = threading.Event()
         self.obstacle: Reason | None = None
         """The outage that the rank is waiting out."""

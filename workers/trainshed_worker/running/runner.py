@@ -214,6 +214,8 @@ class _Run:
             return self._control.retry_during_outage(upload, grace_seconds=self._grace_seconds)
         except Stopped as stop:
             cause = "cancelled during the upload" if stop.reason is CANCELLED else "stopped during an outage"
+            if self._control.cancelled_at is None:
+                self._control.given_up.append(folder)
             self._ending.warnings.append(f"{folder} was not stored: the job was {cause}.")
             raise
 
