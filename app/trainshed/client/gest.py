@@ -13,6 +13,7 @@ from gest_api.vocs import VOCS, MaximizeObjective, MinimizeObjective
 
 from trainshed.client.bridging.ensemble import Objective, open_ensemble
 from trainshed.client.bridging.outcomes import Outcome
+from trainshed.client.bridging.pickling import Folder
 from trainshed.client.connection import Client
 from trainshed.client.documents.sweeps import Sweep
 from trainshed.client.errors import ClientError
@@ -37,6 +38,7 @@ def run_ensemble(
     parallelism: int | None = None,
     timeout: float | None = None,
     spec: Body | None = None,
+    code: Folder | None = None,
     sweep: Body | None = None,
     client: Client | None = None,
 ) -> Sweep:
@@ -46,6 +48,7 @@ def run_ensemble(
     decides. A batch is ingested whole before the next is suggested, unless `asynchronous`. A failed point's
     outputs are NaN, or those in `failed_outputs`. `vocs` is needed if the generator has no such attribute.
     `sweep` has further fields of the sweep, and `spec` those of the solver that a function becomes.
+    `code` is a folder to upload with the function.
     """
     vocs = vocs or generator.vocs
     request = {
@@ -56,7 +59,7 @@ def run_ensemble(
     }
     stand_ins = dict.fromkeys(vocs.output_names, math.nan) | dict(failed_outputs or {})
     batches = _Batches(generator, vocs, batch_size, max_points, asynchronous, stand_ins)
-    with open_ensemble(client, objective, vocs.output_names, request, spec) as ensemble:
+    with open_ensemble(client, objective, vocs.output_names, request, spec, code) as ensemble:
         try:
             ensemble.run(batches.next_point, batches.record)
             batches.ingest()

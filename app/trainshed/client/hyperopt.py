@@ -18,6 +18,7 @@ from hyperopt.utils import coarse_utcnow
 
 from trainshed.client.bridging.ensemble import Ensemble, Objective, open_ensemble
 from trainshed.client.bridging.outcomes import Outcome
+from trainshed.client.bridging.pickling import Folder
 from trainshed.client.connection import Client
 from trainshed.client.documents.common import Reason
 from trainshed.client.errors import ClientError
@@ -39,9 +40,11 @@ class TrainshedTrials(hyperopt.Trials):  # type: ignore[misc]
 
     The loss is the output called `metric`, negated if `goal` is to maximize it. `sweep` has further fields of
     the sweep, such as `job`, and `spec` those of the solver that a function becomes, such as `requirements`.
+    `code` is a folder to upload with the function.
     """
 
     asynchronous = True
+    code: Folder | None = None  # trials that an earlier release saved have none
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class TrainshedTrials(hyperopt.Trials):  # type: ignore[misc]
         metric: str = "loss",
         goal: Literal["minimize", "maximize"] = "minimize",
         spec: Body | None = None,
+        code: Folder | None = None,
         sweep: Body | None = None,
         client: Client | None = None,
     ) -> None:
@@ -61,7 +65,7 @@ class TrainshedTrials(hyperopt.Trials):  # type: ignore[misc]
         self.parallelism = parallelism if parallelism and parallelism > 0 else None
         self.timeout, self.loss_threshold = timeout, loss_threshold
         self.metric, self.goal = metric, goal
-        self.spec, self.sweep, self.client = spec, sweep, client
+        self.spec, self.code, self.sweep, self.client = spec, code, sweep, client
         self.sweep_ids: list[str] = []
         self.fmin_cancelled_reason: str | None = None
 
@@ -136,7 +140,9 @@ class TrainshedTrials(hyperopt.Trials):  # type: ignore[misc]
             **(self.sweep or {}),
         }
         ensemble: Ensemble[_Doc]
-        with open_ensemble(self.client, search.domain.fn, [self.metric], request, self.spec) as ensemble:
+        with open_ensemble(
+            self.client, search.domain.fn, [self.metric], request, self.spec, self.code
+        ) as ensemble:
 
             def tell(doc: _Doc, outcome: Outcome) -> None:
                 search.record(doc, outcome)

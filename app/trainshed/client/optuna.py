@@ -11,6 +11,7 @@ from optuna.trial import TrialState
 
 from trainshed.client.bridging.ensemble import Objective, open_ensemble
 from trainshed.client.bridging.outcomes import Outcome
+from trainshed.client.bridging.pickling import Folder
 from trainshed.client.connection import Client
 from trainshed.client.documents.sweeps import Sweep
 from trainshed.client.errors import ClientError
@@ -29,6 +30,7 @@ def optimize(
     parallelism: int | None = None,
     timeout: float | None = None,
     spec: Body | None = None,
+    code: Folder | None = None,
     sweep: Body | None = None,
     client: Client | None = None,
 ) -> Sweep:
@@ -37,6 +39,7 @@ def optimize(
     `suggest` runs here and makes a point from a trial. `objective` runs as a job, and is a function of that
     point, or a solver or its id. `metric` names the output for each of the study's directions. `sweep` has
     further fields of the sweep, and `spec` those of the solver that a function becomes.
+    `code` is a folder to upload with the function.
     """
     metrics = [metric] if isinstance(metric, str) else list(metric)
     if len(metrics) != len(study.directions):
@@ -49,7 +52,7 @@ def optimize(
         **(sweep or {}),
     }
     search = _Search(study, suggest, metrics, n_trials)
-    with open_ensemble(client, objective, metrics, request, spec) as ensemble:
+    with open_ensemble(client, objective, metrics, request, spec, code) as ensemble:
         ensemble.run(search.next_point, search.record)
     return ensemble.sweep
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from trainshed.client.bridging import functions
 from trainshed.client.bridging.outcomes import Outcome, log
+from trainshed.client.bridging.pickling import Folder
 from trainshed.client.connection import Client
 from trainshed.client.documents.common import Reason
 from trainshed.client.documents.sweeps import Sweep
@@ -93,20 +94,22 @@ def open_ensemble(
     outputs: Sequence[str],
     request: Body,
     spec: Body | None,
+    code: Folder | None,
 ) -> Iterator[Ensemble[Any]]:
     """`request` has fields of the sweep, and `spec` those of the solver that a function becomes."""
     with ExitStack() as cleanup:
         client = client or cleanup.enter_context(Client.from_environment())
-        solver: AbstractContextManager[str]
+        solver: AbstractContextManager[tuple[str, Callable[[Any], Body]]]
         if callable(objective):
-            solver = functions.as_solver(client, objective, outputs, spec or {})
-        elif spec:
-            raise ClientError("`spec` is for a function. A solver has its own.", code="invalid_input")
+            solver = functions.as_solver(client, objective, outputs, spec or {}, code)
+        elif spec or code:
+            message = f"`{'spec' if spec else 'code'}` is for a function. A solver has its own."
+            raise ClientError(message, code="invalid_input")
         else:
-            solver = nullcontext(objective if isinstance(objective, str) else objective.id)
-        with solver as solver_id:
+            solver = nullcontext((objective if isinstance(objective, str) else objective.id, _solver_params))
+        with solver as (solver_id, as_params):
             sweep = client.sweeps.create({**request, "solver_id": solver_id, "algorithm": "external"})
-        yield Ensemble(client, sweep, functions.as_params if callable(objective) else _solver_params)
+        yield Ensemble(client, sweep, as_params)
 
 
 def _solver_params(point: object) -> Body:

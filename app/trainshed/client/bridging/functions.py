@@ -3,21 +3,20 @@
 import base64
 import json
 import math
-import pickle
 import shutil
-import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from trainshed.client.bridging import program
+from trainshed.client.bridging import pickling, program
+from trainshed.client.bridging.pickling import Folder
 from trainshed.client.connection import Client
-from trainshed.client.errors import ApiError, ClientError
+from trainshed.client.errors import ApiError
 from trainshed.client.resources.base import Body
 
 _PROGRAM_FILE = "run_objective.py"
@@ -25,13 +24,15 @@ _PROGRAM_FILE = "run_objective.py"
 
 @contextmanager
 def as_solver(
-    client: Client, function: Callable[..., object], outputs: Sequence[str], spec: Body
-) -> Iterator[str]:
-    """Yield a solver's id, and delete the solver again if the server refuses what the block does with it.
+    client: Client, function: Callable[..., object], outputs: Sequence[str], spec: Body, code: Folder | None
+) -> Iterator[tuple[str, Callable[[object], Body]]]:
+    """Yield a solver's id, and what turns a point into its params.
 
+    The solver is deleted again if the server refuses what the block does with it.
     `outputs` name what the function returns, unless that is a dictionary.
     """
-    code_id, solver_id = _upload(client, function, outputs), None
+    code_id, modules = _upload(client, function, outputs, code)
+    solver_id = None
     ours = {
         "trainer": "command",
         "command": ["python", _PROGRAM_FILE],
@@ -41,7 +42,7 @@ def as_solver(
     try:
         name = getattr(function, "__name__", type(function).__name__)
         solver_id = client.solvers.create({"name": name, "spec": {**spec, **ours}}).id
-        yield solver_id
+        yield solver_id, partial(as_params, uploaded=modules)
     except ApiError:
         if solver_id:
             client.solvers.delete(solver_id)
@@ -49,27 +50,31 @@ def as_solver(
         raise
 
 
-def _upload(client: Client, function: Callable[..., object], outputs: Sequence[str]) -> str:
+def _upload(
+    client: Client, function: Callable[..., object], outputs: Sequence[str], folder: Folder | None
+) -> tuple[str, set[str]]:
+    """Return the datafile's id, and the user's modules that are in it."""
     with tempfile.TemporaryDirectory() as temporary:
         code = Path(temporary, "objective")
+        pickled, modules = pickling.pack(function, folder, code)
         # A pickle refers to cloudpickle's own functions, so only the same version is sure to open it.
         package = Path(cloudpickle.__file__).parent
-        shutil.copytree(package, code / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            package, code / package.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+        )
         shutil.copyfile(program.__file__, code / _PROGRAM_FILE)
         facts = {"python": program.python_version(), "outputs": list(outputs)}
         (code / program.FACTS_FILE).write_text(json.dumps(facts))
-        with _pickling("objective"), (code / program.FUNCTION_FILE).open("wb") as file:
-            cloudpickle.dump(function, file)
-        return client.datafiles.upload(shutil.make_archive(str(code), "tar", code)).id
+        (code / program.FUNCTION_FILE).write_bytes(pickled)
+        return client.datafiles.upload(shutil.make_archive(str(code), "tar", code)).id, modules
 
 
-def as_params(point: object) -> Body:
+def as_params(point: object, uploaded: Collection[str] = ()) -> Body:
     """The point itself where JSON keeps it as it is. Otherwise a likeness, for people, beside its pickle."""
     point = _without_numpy_scalars(point)
     if isinstance(point, dict) and program.PICKLED_POINT not in point and _survives_json(point):
         return point
-    with _pickling("point"):
-        pickled = base64.b64encode(cloudpickle.dumps(point)).decode()
+    pickled = base64.b64encode(pickling.dump(point, "point", uploaded)).decode()
     likeness = program.as_json(point if isinstance(point, Mapping) else {"point": point}, lost=[])
     return {**likeness, program.PICKLED_POINT: pickled}
 
@@ -91,31 +96,3 @@ def _survives_json(value: Any) -> bool:
     if type(value) is str:
         return not program.UNSTORABLE.search(value)
     return math.isfinite(value) if type(value) is float else type(value) in (int, bool, type(None))
-
-
-@contextmanager
-def _pickling(what: str) -> Iterator[None]:
-    """No requirement installs the user's own modules, so what comes from them is pickled by value."""
-    registered = cloudpickle.list_registry_pickle_by_value()
-    own = [
-        each for name, each in sys.modules.copy().items() if name not in registered and _is_own(name, each)
-    ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    except (pickle.PicklingError, TypeError) as error:
-        message = f"The {what} cannot be pickled: {error}. Have the function itself make that object."
-        raise ClientError(message, code="not_picklable") from error
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _is_own(name: str, module: object) -> bool:
-    if type(module) is not ModuleType or module.__name__ != name:
-        return False
-    file = Path(vars(module).get("__file__") or "")
-    is_installed = {"site-packages", "dist-packages"}.intersection(file.parts)
-    is_in_the_job = name.partition(".")[0] in {*sys.stdlib_module_names, "cloudpickle"}
-    return file.suffix == ".py" and not is_installed and not is_in_the_job
