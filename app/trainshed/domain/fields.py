@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 MAX_JSON_DEPTH = 32
+MAX_NAME_LENGTH = 255
 
 
 def require_storable(value: object, depth: int = 0) -> None:
@@ -33,7 +34,7 @@ def _storable(value: object) -> object:
 
 Storable = AfterValidator(_storable)
 Text = Annotated[str, Storable]
-Name = Annotated[str, Field(min_length=1, max_length=255), Storable]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH), Storable]
 Id = Annotated[str, Field(min_length=1, max_length=64), Storable]
 Params = Annotated[dict[str, JsonValue], Storable]
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from random import Random
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -91,6 +92,51 @@ class Space:
                     dimension = self.dimensions[other]
                     fixed.setdefault(other, dimension.at(dimension.index(values[0]) or 0))
         return fixed
+
+
+def warnings(space: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """For each param of a space, as JSON, whose `choice` has a distribution among its values.
+
+    hyperopt would sample that. Here a value may be any JSON, so it cannot be refused either.
+    """
+    found = []
+    for name, dimension in space.items():
+        nested = (
+            (value, *each) for value in dimension.get("values", ()) for each in _distributions(value, name)
+        )
+        if first := next(nested, None):
+            found.append(_use_when(name, *first))
+    return found
+
+
+def _distributions(value: JsonValue, key: str) -> Iterator[tuple[str, dict[str, JsonValue]]]:
+    """Each with the key that it stands under."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _distributions(item, key)
+    elif isinstance(value, dict):
+        is_range = value.get("type") in ("uniform", "loguniform", "int") and {"low", "high"} <= value.keys()
+        if is_range or (value.get("type") == "choice" and "values" in value):
+            yield key, value
+        else:
+            for inner_key, item in value.items():
+                yield from _distributions(item, inner_key)
+
+
+def _use_when(name: str, option: JsonValue, key: str, distribution: dict[str, JsonValue]) -> str:
+    # An option such as {"name": "sgd", "momentum": {…}} says what to call it.
+    fields = option.values() if isinstance(option, dict) and option is not distribution else ()
+    label = next((each for each in fields if isinstance(each, str)), "sampled")
+    switch = f"{name}_kind" if key == name else name
+    rewritten = {
+        switch: {"type": "choice", "values": [label, "other"]},
+        key: {**distribution, "when": {switch: [label]}},
+    }
+    return (
+        f"space.{name} has a distribution inside its choice. That is not sampled: the program gets the "
+        "object as it is written. To sample it, make it a param of its own with `when`, as in "
+        f"{json.dumps(rewritten, ensure_ascii=False):.1000}, and give {key} a default in `job.params`."
+    )
 
 
 def _check_condition(field: str, dimension: Dimension | None, values: list[JsonValue]) -> None:

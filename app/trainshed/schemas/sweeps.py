@@ -14,6 +14,8 @@ from trainshed.schemas.webhooks import Webhook, WebhookRequest
 
 MAX_POINTS = 1000
 """In one request."""
+MAX_UNFINISHED = 10_000
+"""Trials of an `external` sweep."""
 
 
 class SweepRequest(Limits):
@@ -28,7 +30,10 @@ class SweepRequest(Limits):
     seed: Annotated[int, Field(ge=0, lt=2**53)] | None = None
     """Chosen at random if left out."""
     job: JobOptions = JobOptions()
-    """Fields of every trial's training job. A trial's point overrides its `params`."""
+    """Fields of every trial's training job. A trial's point overrides its `params`.
+
+    Without a `name` here, a trial's job is named after the sweep and the trial's number.
+    """
     from_sweep_id: Id | None = None
     """A finished sweep to go on from. It also lends its `space` and `objective`, if those are left out."""
     visibility: Visibility | None = None
@@ -90,6 +95,8 @@ class Sweep(Resource):
     """How many of the cancelled trials early stopping gave up on."""
     best: BestTrial | None
     """Of the trials that succeeded with a value. The first to finish wins a tie."""
+    warnings: list[str] = []
+    """Where its space is valid, but may not do what was meant."""
     webhook: Webhook | None
     finished_at: datetime | None
 

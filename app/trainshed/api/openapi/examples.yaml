@@ -301,6 +301,7 @@ bodies:
     counts: {queued: 0, running: 4, paused: 0, succeeded: 9, failed: 0, cancelled: 3}
     stopped_early: 3
     best: &best {job_id: *job_id, params: *params, value: 0.93}
+    warnings: []
     webhook: null
     finished_at: null
   NewSweep:

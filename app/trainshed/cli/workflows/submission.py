@@ -11,7 +11,7 @@ from trainshed.cli.files.uploads import Upload
 from trainshed.cli.job_file.reader import JobFile, put
 from trainshed.cli.job_file.values import Location
 from trainshed.cli.workflows.following import Standing
-from trainshed.client import ApiError, Client, ClientError, Dataset, Unreachable
+from trainshed.client import ApiError, Client, ClientError, Dataset, Sweep, Unreachable
 from trainshed.domain.errors import TrainshedError
 from trainshed.schemas.datasets import DatasetRequest
 
@@ -123,6 +123,8 @@ class Submission:
     def submit(self, create: Callable[[dict[str, Any]], Answer]) -> Answer:
         created = self.check(create)
         self._stage.keep()
+        for warning in created.warnings if isinstance(created, Sweep) else ():
+            say(f"Warning: {warning}")
         return created
 
     def _plan(self, path: Path, is_code: bool, field: Location) -> Upload:

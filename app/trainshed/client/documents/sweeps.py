@@ -32,6 +32,7 @@ class Sweep(Work):
     counts: dict[str, int]
     stopped_early: int
     best: BestTrial | None
+    warnings: list[str] = []
     finished_at: datetime | None
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 from sqlalchemy import ColumnElement, Select, bindparam, func, select
 
+from trainshed.domain import spaces
 from trainshed.domain.errors import Conflict
 from trainshed.domain.states import JobState
 from trainshed.domain.sweeps import MAX_TRIALS
@@ -71,7 +72,12 @@ def of_sweeps(tx: Transaction, sweeps: Sequence[SweepRow]) -> list[Sweep]:
             counts[id][job_state] += count
     hooks = webhooks.documents(tx, counts.keys())
     return [
-        Sweep.from_row(sweep, counts=counts.get(sweep.id, none), webhook=hooks.get(sweep.id))
+        Sweep.from_row(
+            sweep,
+            counts=counts.get(sweep.id, none),
+            webhook=hooks.get(sweep.id),
+            warnings=spaces.warnings(sweep.space or {}),
+        )
         for sweep in sweeps
     ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from trainshed.domain.fields import MAX_NAME_LENGTH
 from trainshed.domain.spaces import Point, digest
 from trainshed.schemas.jobs import JobOptions, JobRequest
 from trainshed.schemas.sweeps import NewPoint
@@ -35,7 +36,8 @@ def launch(
     sweep.trials += len(points)
     caller, options, trials = owner(tx, sweep), JobOptions.model_validate(sweep.job), []
     for number, point in enumerate(points, first):
-        request = job_request(sweep.solver_id, options, point.params, sweep.visibility)
+        named = options.model_copy(update={"name": options.name or _trial_name(sweep, number)})
+        request = job_request(sweep.solver_id, named, point.params, sweep.visibility)
         job = submission.enqueue(backend, tx, caller, request, sweep_id=sweep.id, has_place=have_places)
         uses.record(tx, sweep, [job])
         trials.append(
@@ -50,3 +52,8 @@ def launch(
     tx.add_all(trials)
     tx.outbox.append(Changed(sweep.id))
     return trials
+
+
+def _trial_name(sweep: SweepRow, number: int) -> str:
+    suffix = f"-{number}"
+    return (sweep.name or sweep.id)[: MAX_NAME_LENGTH - len(suffix)] + suffix

@@ -8,7 +8,7 @@ from trainshed.domain.errors import Conflict, InvalidInput
 from trainshed.domain.fields import Id
 from trainshed.domain.spaces import digest
 from trainshed.schemas.jobs import JobOptions
-from trainshed.schemas.sweeps import AddedTrials, NewPoint, TrialsRequest
+from trainshed.schemas.sweeps import MAX_UNFINISHED, AddedTrials, NewPoint, TrialsRequest
 from trainshed.services.common import access
 from trainshed.services.common.access import Caller
 from trainshed.services.common.backend import Backend
@@ -19,7 +19,6 @@ from trainshed.services.training import submission
 from trainshed.store.database import Transaction
 from trainshed.store.tables.sweeps import SweepRow, TrialRow
 
-MAX_UNFINISHED = 10_000
 """Each step of a sweep looks at its unfinished trials."""
 
 
