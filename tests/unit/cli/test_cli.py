@@ -40,7 +40,7 @@ def test_the_shell_completes_commands_and_flags():
         }
         return subprocess.check_output([TRAINSHED], env=os.environ | variables, text=True).split()
 
-    assert completions("trainshed jobs re") == ["retry", "resume"]
+    assert completions("trainshed jobs re") == ["retry", "rerun", "resume"]
     assert completions("trainshed run --de") == ["--detach"]
 
 

@@ -15,6 +15,7 @@ from trainshed.cli.commands.options import (
     Target,
     UserId,
 )
+from trainshed.cli.commands.sharing import offer_sharing
 from trainshed.cli.commands.verbs import Resource, connect
 from trainshed.cli.console import output
 from trainshed.cli.console.terminal import say, transfer
@@ -180,6 +181,7 @@ def retry(
     output.brief(job, job.id, as_json)
 
 
+offer_sharing(jobs.app, "job", "any field but the solver", "dataset_id=ID resources.gpus=1")
 jobs.offer_action("pause", "Stop a job at a checkpoint, until it is resumed.")
 jobs.offer_action("resume", "Queue a paused job again.")
 jobs.offer_action("cancel", "Stop a job for good.")

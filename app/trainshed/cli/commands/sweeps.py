@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from trainshed.cli.commands.options import Everyones, File, Id, Json, Limit, Params, Target, UserId
+from trainshed.cli.commands.sharing import offer_sharing
 from trainshed.cli.commands.verbs import Resource, connect
 from trainshed.cli.console import output
 from trainshed.cli.console.terminal import say, transfer
@@ -82,6 +83,7 @@ def retry(id: Id, as_json: Json = False) -> None:
     output.brief(sweep, sweep.id, as_json)
 
 
+offer_sharing(sweeps.app, "sweep", "name, visibility, limits, seed and job", "seed=2 job.dataset_id=ID")
 sweeps.offer_action("close", "Say that an external sweep gets no more points.")
 sweeps.offer_action("pause", "Hold a sweep, until it is resumed.")
 sweeps.offer_action("resume", "Let a paused sweep go on.")
