@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from tests.released import source_file
+
 ROOT = Path(__file__).parents[2]
 COMMITTED = ROOT / "docs" / "openapi.json"
 
@@ -13,3 +15,7 @@ def as_text(document):
 
 def committed():
     return json.loads(COMMITTED.read_bytes())
+
+
+def released():
+    return json.loads(source_file("docs/openapi.json"))

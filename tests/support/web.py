@@ -22,8 +22,8 @@ def answer(body=b"", status=200, *, cut_at=None, **headers):
 
 
 class WebServer(ThreadingHTTPServer):
-    def __init__(self, host, tls):
-        super().__init__((host, 0), _Handler)
+    def __init__(self, host, tls, port):
+        super().__init__((host, port), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.origin = f"{'https' if tls else 'http'}://{host}:{self.server_port}"
@@ -70,8 +70,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def web_server(host="127.0.0.1", tls=None):
-    with WebServer(host, tls) as server:
+def web_server(host="127.0.0.1", tls=None, port=0):
+    with WebServer(host, tls, port) as server:
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()
         try:

@@ -8,7 +8,7 @@ import subprocess
 import jsonschema_rs
 import pytest
 
-from tests.contract import COMMITTED, ROOT, as_text, committed
+from tests.contract import COMMITTED, ROOT, as_text, committed, released
 from tests.contract.compatibility import breaks
 from trainshed.api import openapi
 from trainshed.api.openapi.tree import nodes, operations, resolved
@@ -40,7 +40,7 @@ def test_the_committed_document_is_the_service_s(document):
 
 
 def test_no_client_of_an_earlier_document_is_broken(document):
-    for earlier in (committed(), *earlier_documents()):
+    for earlier in (released(), committed(), *earlier_documents()):
         assert breaks(earlier, document) == []
 
 
