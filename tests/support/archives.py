@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from trainshed.domain.datasets import DatasetFormat, DatasetSummary, ImageOptions
+from trainshed.domain.datasets import DatasetFormat, DatasetSummary, ImageOptions, LineOptions
 from trainshed.domain.errors import JobFailure
 from trainshed_worker.archives import Limits
 from trainshed_worker.programs.preparation.prepare import prepare
@@ -52,6 +52,22 @@ def zip_of(files, *, executable=(), links=(), method=zipfile.ZIP_DEFLATED):
     return packed.getvalue()
 
 
+def windows_zip_of(files, code_page):
+    """As Explorer packs them: names in the computer's code page, and no flag to say so."""
+
+    class Entry(zipfile.ZipInfo):
+        def _encodeFilenameFlags(self):  # noqa: N802
+            return self.filename.encode(code_page), self.flag_bits
+
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in files.items():
+            entry = Entry(name)
+            entry.create_system = 0
+            archive.writestr(entry, content)
+    return packed.getvalue()
+
+
 def image(shade=0, *, size=(8, 8), mode="L", format="PNG", **options):
     saved = io.BytesIO()
     Image.new("L", size, shade).convert(mode).save(saved, format, **options)
@@ -79,7 +95,17 @@ class Prepared:
 
 
 def request_in(
-    folder, format, splits, *, test_fraction=None, seed=0, limits=ROOMY, max_pixels=10**6, **images
+    folder,
+    format,
+    splits,
+    *,
+    test_fraction=None,
+    seed=0,
+    limits=ROOMY,
+    max_pixels=10**6,
+    multiline=False,
+    name_encoding=None,
+    **images,
 ):
     """`splits` maps each split to its datafiles' bytes by name."""
     sources = {}
@@ -100,6 +126,8 @@ def request_in(
         destination,
         ImageOptions(**images),
         max_pixels,
+        lines=LineOptions(multiline=multiline),
+        name_encoding=name_encoding,
     )
 
 

@@ -41,8 +41,14 @@ def _dataset(body):
     for split in splits.values():
         split.pop("url", None)
         split["datafile_ids"] = split.get("datafile_ids") or [ID]
+    if body.get("name_encoding"):
+        body["name_encoding"] = "gbk"
+    if body.get("lines") is not None:
+        body["format"] = "lines"
     if (images := body.get("images")) is not None:
-        body["format"] = "images"
+        body |= {"format": "images", "lines": None}
+        if column := images.get("file_column") or images.get("label_column"):
+            images["labels_file"] = images.get("labels_file") or column
         if side := images.get("width") or images.get("height"):
             images |= {name: images.get(name) or side for name in ("width", "height")}
 

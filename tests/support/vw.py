@@ -33,9 +33,10 @@ def examples(count, seed=0, labels=(-1, 1)):
     return lines
 
 
-def lines_dataset(user, **splits):
+def lines_dataset(user, *, multiline=False, **splits):
     uploads = {name: [user.upload("".join(lines).encode())] for name, lines in splits.items()}
-    return user.dataset("lines", uploads)["id"]
+    options = {"lines": {"multiline": True}} if multiline else {}
+    return user.dataset("lines", uploads, **options)["id"]
 
 
 def python():
@@ -98,14 +99,17 @@ def cluster(directory, shards, *args):
     return [(directory / f"{node}.vw").read_bytes() for node in range(len(shards))]
 
 
-def recipe(*args, nodes=1, counts=None, **params):
+def recipe(*args, nodes=1, counts=None, multiline=False, **params):
     counts = counts or {"train": 100}
-    dataset = DatasetFacts(DatasetFormat.LINES, list(counts), DatasetSummary(counts))
+    dataset = DatasetFacts(DatasetFormat.LINES, list(counts), DatasetSummary(counts), multiline)
     return Recipe(VwSpec(trainer="vw", args=list(args)), params, dataset, None, nodes)
 
 
 class Run:
-    """One node's training. `failure`, `warnings`, `metrics` and `model` are what a worker would report."""
+    """One node's training. `failure`, `warnings`, `metrics` and `model` are what a worker would report.
+
+    Each of `lines` is an example. If they end in a blank line, the dataset is a multi-line one.
+    """
 
     def __init__(self, directory, lines, *args, test=None, init=None, checkpoint=None, **params):
         self.paths = JobPaths(**{each.name: directory / each.name for each in fields(JobPaths)})
@@ -120,7 +124,8 @@ class Run:
             (self.paths.init / "mine.bin").write_bytes(init)
         for name, content in (checkpoint or {}).items():
             (self.paths.checkpoint / name).write_bytes(content)
-        self._recipe = recipe(*args, counts={name: len(text) for name, text in splits.items()}, **params)
+        counts = {name: len(text) for name, text in splits.items()}
+        self._recipe = recipe(*args, counts=counts, multiline=lines[0].endswith("\n\n"), **params)
         plan = VwTrainer().plan(
             self._recipe, Site(self.paths, list(checkpoint or ()), ["mine.bin"] * bool(init))
         )

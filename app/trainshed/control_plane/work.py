@@ -10,7 +10,7 @@ from trainshed.control_plane.recipes import Ingredients
 from trainshed.data_roots import DataRoots
 from trainshed.domain.blobs import Blob, NamedBlob
 from trainshed.domain.checkpoints import Checkpoint
-from trainshed.domain.datasets import DatasetFormat, ImageOptions
+from trainshed.domain.datasets import DatasetFormat, ImageOptions, LineOptions
 from trainshed.domain.resources import Resources
 from trainshed.settings import Settings
 
@@ -57,6 +57,8 @@ class Preparation:
     test_fraction: float | None
     seed: int
     images: ImageOptions
+    lines: LineOptions
+    name_encoding: str | None
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,20 @@ Preparation stores each split as one plain tar, which a worker unpacks into the 
 
     files   the files as they were uploaded, archives unpacked
     images  LABEL/FILE, with the uploaded bytes unless `ImageOptions` asks for a size or a colour
-    lines   data.txt: UTF-8, an example a line, each ending in LF
+    lines   data.txt: UTF-8 lines that end in LF; an example a line, or else a blank line after each example
 
 A split of `files` that is given as a URL stays where it is. Of an S3 prefix, only the listing is stored.
 """
 
+import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from trainshed.domain.fields import Strict
+from trainshed.domain.fields import Storable, Strict, is_none
 
 TRAIN_SPLIT = "train"
 TEST_SPLITS = ("test", "validation", "val")
@@ -24,11 +25,32 @@ LINES_FILE = "data.txt"
 TAR_SUFFIX, LISTING_SUFFIX = ".tar", ".listing"
 MAX_IMAGE_SIDE = 8192
 
+_ASCII = "folder/File_1+2.png"
+_NO_CODE_PAGES = {"idna", "unicode-escape", "raw-unicode-escape"}
+
 
 class DatasetFormat(StrEnum):
     FILES = "files"
     IMAGES = "images"
     LINES = "lines"
+
+
+def _is_a_code_page(name: str) -> str:
+    try:
+        if codecs.decode(_ASCII.encode(), name) == _ASCII and codecs.lookup(name).name not in _NO_CODE_PAGES:
+            return name
+    except (LookupError, ValueError, TypeError):
+        pass
+    raise ValueError("is no code page; give one such as gbk, big5, cp932, cp949, cp866 or cp850")
+
+
+NameEncoding = Annotated[str, Field(pattern=r"^[\w-]+$", max_length=40), AfterValidator(_is_a_code_page)]
+_TableName = Annotated[str, Field(min_length=1, max_length=1024), Storable]
+
+
+class LineOptions(Strict):
+    multiline: bool = False
+    """An example is a group of lines, and blank lines part one from the next. Otherwise those are dropped."""
 
 
 class ImageOptions(Strict):
@@ -41,6 +63,18 @@ class ImageOptions(Strict):
     """True makes every image RGB, and false grey."""
     skip_broken: bool = False
     """Leave out images that cannot be used, with a warning, where they would fail the dataset."""
+    labels_file: _TableName | None = Field(default=None, exclude_if=is_none)
+    """A CSV among each split's files, such as `labels.csv`. It gives the labels in place of folders."""
+    file_column: _TableName | None = Field(default=None, exclude_if=is_none)
+    """The header of its column of file names, where that is not plain to see."""
+    label_column: _TableName | None = Field(default=None, exclude_if=is_none)
+    """The header of its column of labels, likewise."""
+
+    @model_validator(mode="after")
+    def _has_a_table_for_its_columns(self) -> Self:
+        if self.labels_file is None and (self.file_column or self.label_column):
+            raise ValueError("file_column and label_column need a labels_file")
+        return self
 
     @model_validator(mode="after")
     def _has_a_whole_size(self) -> Self:
@@ -84,6 +118,8 @@ class DatasetFacts:
     format: DatasetFormat
     splits: Sequence[str]
     summary: DatasetSummary | None = None
+    multiline: bool = False
+    """Whether an example of `lines` is a group of lines, which a blank line ends."""
 
     @property
     def splits_are_known(self) -> bool:

@@ -27,6 +27,11 @@ def require_storable(value: object, depth: int = 0) -> None:
             require_storable(item, depth + 1)
 
 
+def is_none(value: object) -> bool:
+    """For `exclude_if`, to leave a field that was not given out of documents."""
+    return value is None
+
+
 def _storable(value: object) -> object:
     require_storable(value)
     return value

@@ -2,18 +2,14 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from trainshed.domain.datasets import TRAIN_SPLIT, DatasetFormat, ImageOptions
-from trainshed.domain.fields import Id, Name, Storable, Strict
+from trainshed.domain.datasets import TRAIN_SPLIT, DatasetFormat, ImageOptions, LineOptions, NameEncoding
+from trainshed.domain.fields import Id, Name, Storable, Strict, is_none
 from trainshed.domain.locations import parse_location
 from trainshed.domain.splitting import CARVED_SPLIT
 from trainshed.domain.states import Reason
 from trainshed.schemas.common import Document, Progress, Readiness, Resource, Visibility
 
 SplitName = Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=60)]
-
-
-def _is_none(value: object) -> bool:
-    return value is None
 
 
 def _is_a_location(url: str) -> str:
@@ -27,8 +23,8 @@ DataUrl = Annotated[str, Field(max_length=4096), Storable, AfterValidator(_is_a_
 class Split(Strict):
     """Either datafiles, or the URL of data that is already somewhere."""
 
-    datafile_ids: list[Id] | None = Field(default=None, min_length=1, max_length=1000, exclude_if=_is_none)
-    url: DataUrl | None = Field(default=None, exclude_if=_is_none)
+    datafile_ids: list[Id] | None = Field(default=None, min_length=1, max_length=1000, exclude_if=is_none)
+    url: DataUrl | None = Field(default=None, exclude_if=is_none)
     """`s3://BUCKET/PREFIX` or `file:///PATH`, under one of the operator's TRAINSHED_DATA_ROOTS."""
 
     @model_validator(mode="after")
@@ -48,6 +44,9 @@ class DatasetRequest(Strict):
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides which examples `test_fraction` takes."""
     images: ImageOptions | None = None
+    lines: LineOptions | None = Field(default=None, exclude_if=is_none)
+    name_encoding: NameEncoding | None = Field(default=None, exclude_if=is_none)
+    """The code page, such as `gbk`, of those names in zips that are not marked as UTF-8."""
     visibility: Visibility | None = None
     """By default `private`, unless the operator has changed that."""
 
@@ -63,12 +62,12 @@ class DatasetRequest(Strict):
                 )
         return splits
 
-    @field_validator("images")
+    @field_validator("images", "lines")
     @classmethod
-    def _has_images(cls, images: ImageOptions | None, info: ValidationInfo) -> ImageOptions | None:
-        if images is not None and info.data.get("format", DatasetFormat.IMAGES) is not DatasetFormat.IMAGES:
-            raise ValueError("is only for the format `images`")
-        return images
+    def _suits_the_format(cls, options: Strict | None, info: ValidationInfo) -> Strict | None:
+        if options is not None and info.data.get("format", info.field_name) != info.field_name:
+            raise ValueError(f"is only for the format `{info.field_name}`")
+        return options
 
     @field_validator("test_fraction")
     @classmethod
@@ -99,13 +98,15 @@ class Dataset(Resource):
     test_fraction: float | None
     seed: int
     images: ImageOptions | None
+    lines: LineOptions | None = None
+    name_encoding: str | None = None
     state: Readiness
     reason: Reason | None
     progress: Progress | None
     labels: list[str]
     """Sorted by name. A label's number is its place here, in every split."""
     counts: dict[str, int]
-    """Files, images or lines, by split."""
+    """Files, images, lines or multi-line examples, by split."""
     label_counts: dict[str, dict[str, int]]
     """Images by split, then by label."""
     image_shape: ImageShape | None

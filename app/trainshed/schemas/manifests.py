@@ -2,7 +2,7 @@ from datetime import datetime
 
 from pydantic import JsonValue
 
-from trainshed.domain.datasets import DatasetFormat, ImageOptions
+from trainshed.domain.datasets import DatasetFormat, ImageOptions, LineOptions
 from trainshed.schemas.common import Document
 from trainshed.schemas.jobs import JobResources
 from trainshed.trainers.registry import Spec
@@ -37,6 +37,8 @@ class DatasetRecord(Document):
     test_fraction: float | None
     seed: int
     images: ImageOptions | None
+    lines: LineOptions | None
+    name_encoding: str | None
     sources: dict[str, SourceRecord] | None
     """Null if the dataset is private to someone else."""
     splits: dict[str, SplitRecord]

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from tests.support.archives import image, labelled_images, tar_of, zip_of
+from tests.support.archives import image, labelled_images, tar_of, windows_zip_of, zip_of
 from tests.support.datasets import hashes, seen_by_a_job
 from tests.support.user import command, python
 
@@ -21,6 +21,19 @@ def test_images_zipped_on_a_mac_are_split_for_each_label(user):
     assert seen["train"] | seen["test"] == hashes(pets)
     assert len(seen["train"]) == 12
     assert sorted(name.split("/")[0] for name in seen["test"]) == ["tabby cat", "tabby cat", "犬"]
+
+
+def test_a_flat_folder_zipped_on_a_chinese_windows_gets_its_labels_from_a_table(user):
+    table = "\ufeff图片;类别\r\n小猫.png;猫\r\n飞机.png;车\r\n".encode()
+    files = {"图/小猫.png": image(1), "图/飞机.png": image(2), "标签.csv": table}
+    options = {"images": {"labels_file": "标签.csv"}, "name_encoding": "gbk"}
+    dataset = user.dataset("images", {"train": [user.upload(windows_zip_of(files, "gbk"))]}, **options)
+
+    assert seen_by_a_job(user, dataset) == {
+        "train": hashes({"猫/小猫.png": image(1), "车/飞机.png": image(2)})
+    }
+    assert (dataset["name_encoding"], dataset["images"]["labels_file"]) == ("gbk", "标签.csv")
+    assert dataset["warnings"] == []
 
 
 IMAGE_SHAPES = """
@@ -49,11 +62,19 @@ def test_an_archives_folders_give_the_splits_and_a_job_sees_the_size_that_was_as
     assert user.log(user.succeed(python(IMAGE_SHAPES), dataset_id=dataset["id"])) == b"c.jpg.png 12 10 2\n"
 
 
-@pytest.mark.parametrize(("format", "images"), [("images", {"width": 8}), ("lines", {"color": True})])
-def test_image_options_that_cannot_apply_are_refused(user, format, images):
-    body = {"format": format, "splits": {"train": {"datafile_ids": ["df_1"]}}, "images": images}
+@pytest.mark.parametrize(
+    ("format", "field", "options"),
+    [
+        ("images", "images", {"width": 8}),
+        ("images", "images", {"label_column": "class"}),
+        ("lines", "images", {"color": True}),
+        ("files", "lines", {"multiline": True}),
+    ],
+)
+def test_options_that_cannot_apply_are_refused(user, format, field, options):
+    body = {"format": format, "splits": {"train": {"datafile_ids": ["df_1"]}}, field: options}
     [error] = user.expect(422, "POST", "/v1/datasets", json=body).json()["errors"]
-    assert error["field"] == "images"
+    assert error["field"] == field
 
 
 def test_lines_of_several_datafiles_reach_the_job_as_one_clean_file(user):

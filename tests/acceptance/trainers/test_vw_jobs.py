@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import vw
+from tests.support import multiline, vw
 from tests.support.predictions import predict
 from tests.support.vw import examples, lines_dataset, solver
 from tests.support.waiting import until
@@ -58,9 +58,26 @@ def test_a_node_names_its_bad_lines_by_their_place_in_the_split(user):
     lines[11] = "cat | a\n"
     job = user.run(solver("--oaa=2"), dataset_id=lines_dataset(user, train=lines), nodes=2)
     assert (job["reason"]["code"], job["trained_model_url"]) == ("truncated_read", None)
-    assert job["reason"]["message"].startswith(
-        "Rank 1 failed first: Vowpal Wabbit stopped reading at line 12 "
-    )
+    assert job["reason"]["message"].startswith("Rank 1 failed first: The label 'cat' on line 12 ")
+
+
+def test_a_bandit_on_two_nodes_learns_from_whole_examples_as_a_bare_cluster_does(user, tmp_path):
+    train, test = multiline.bandit(81), multiline.bandit(12, seed=1)
+    args = ["--cb_explore_adf", "--softmax", "-qua", "--passes=2", "--holdout_off"]
+    request = {"solver": solver(*args), "dataset_id": lines_dataset(user, train=train)}
+    problem = user.expect(422, "POST", "/v1/training-jobs", json=request).json()
+    assert "multiline: true" in problem["errors"][0]["message"]
+
+    dataset = lines_dataset(user, multiline=True, train=train, test=test)
+    job = user.succeed(solver(*args, "--invert_hash"), dataset_id=dataset, nodes=2)
+
+    model, _ = vw.cluster(tmp_path, [train[0::2], train[1::2]], *args)
+    loss, printed = multiline.tested(tmp_path, model, test)
+    assert (job["metrics"]["test_loss"], job["warnings"]) == (loss, [])
+    assert job["progress"] == {"step": 82, "total": 82}
+    assert b"u^user0*a^item0:" in user.artifact(job, "output/rank-0/invert_hash.txt")
+    results = predict(user, job, user.upload("".join(test).encode()))
+    assert [each["value"] for each in results] == list(map(multiline.by_action, printed))
 
 
 def test_a_cluster_that_holds_out_no_line_is_told_why_it_has_no_model(user):

@@ -21,10 +21,15 @@ UNSEEN = examples(40, seed=1)
 
 def test_every_option_of_the_program_is_either_described_rightly_or_refused(tmp_path):
     kinds = {"bool": Kind.FLAG, "float": Kind.NUMBER, "str": Kind.TEXT, "list": Kind.LIST}
-    help = re.sub(r"\n {20,}", " ", vw.finish(vw.start(tmp_path, "--help", "--help")))
+    # A task of --search, and a metatask, list their options only when they are in use.
+    tasks = ["argmax", "dep_parser", "entity_relation", "graph", "sequencespan"]
+    uses = [f"--search 4 --search_task {task} --search_metatask selective_branching" for task in tasks]
+    helps = [vw.start(tmp_path, *args.split(), "--help") for args in ["--help", *uses]]
+    help = re.sub(r"\n {20,}", " ", "".join(map(vw.finish, helps)))
     listed = re.findall(r"^ +(?:-(\w), )?--([\w-]+) .*\(type: +(\w+)", help, re.MULTILINE)
 
     real = {name: kinds.get(kind, Kind.INTEGER) for _, name, kind in listed}
+    real |= {name: Kind.OUTPUT for name in ("readable_model", "invert_hash") if real[name] is Kind.TEXT}
     assert {name: kind for name, kind in real.items() if name not in catalog.REFUSALS} == catalog.KINDS
     assert catalog.REFUSALS.keys() <= real.keys()
     assert catalog.KINDS.keys() >= catalog.CLUSTER_SAFE
@@ -85,15 +90,16 @@ def test_each_malformed_line_is_counted_once_however_many_passes_meet_it(tmp_pat
     ("lines", "args", "code", "says"),
     [
         (
-            ["1 | a\n", "cat | b\n", "2 | c\n"],
+            ["1 | a\n", "1.5 | b\n", "2 | c\n"],
             "--oaa 2",
             "truncated_read",
-            "line 2 of the train split, 'cat | b'",
+            "line 2 of the train split, '1.5 | b'",
         ),
         (["1 | a\n", "1 | a\n", "1 | a:1:2\n"], "--strict_parse", "truncated_read", "line 3 of the train"),
         (["1,0.5,2\n", "0,0.1,3\n"], "", "empty_data", "has a label"),
         (["1| a\n", "'tag | b\n"], "", "empty_data", "a space before the bar"),
         (["1 3:0.5 7:1\n", "-1 2:1 4:1\n"], "", "bad_dataset", "2 of the 2 train lines are malformed"),
+        (["1 | a\n", "2 | b\n"], "--csoaa 2", "empty_data", "a label needs a cost"),
         (LINES, "--link sigmoid", "vw_error", "'sigmoid' is not a valid choice"),
     ],
 )
@@ -102,6 +108,69 @@ def test_a_run_that_the_program_would_let_pass_or_not_explain_fails(tmp_path, li
 
     assert failure.code == code
     assert says in failure.message
+
+
+PETS = ["cat | a b\n", "dog | c d\n", "bird | e f\n"] * 4
+
+
+@pytest.mark.parametrize(
+    ("lines", "args", "says"),
+    [
+        (PETS, "--oaa 3", r"'cat' on line 1 of the train split .* add --named_labels cat,dog,bird$"),
+        (PETS, "--csoaa 3", r"'cat' on line 1 .* --named_labels cat,dog,bird\. Each also needs a cost"),
+        (["1:0 2:1 | a\n", "1:1 dog:0 | b\n"], "--csoaa 2", r"'dog' on line 2 .* --named_labels"),
+        (PETS, "--oaa 2 --named_labels cat,dog --probabilities", r"'bird' on line 3 .* --named_labels\. Add"),
+        (PETS, "", r"line 1 .* 'cat' is not a good float.* --oaa .* --named_labels"),
+        (
+            ["1,cat | a\n"],
+            "--multilabel_oaa 3",
+            r"'cat' on line 1 .* Number the labels, since --named_labels",
+        ),
+        (["1:0:1 | a\n", "up:0:1 | a\n"], "--cb 2", r"'up' on line 2 .* Number the labels"),
+        (["1 | a\n2 | b\n\n", "1 | a\nV | b\n\n"], "--search 2 --search_task sequence", r"'V' on line 5 "),
+        (['{"_label": "cat", "a": 1}\n'], "--json --oaa 2", r"'cat' on line 1 .* --named_labels cat"),
+    ],
+)
+def test_a_word_as_a_label_is_named_with_its_line_and_the_remedy(tmp_path, lines, args, says):
+    assert re.search(says, Run(tmp_path, lines, *args.split()).failure.message)
+
+
+def test_named_labels_train_and_an_unlisted_one_stops_neither_late_nor_a_prediction(tmp_path):
+    args = ["--oaa=3", "--named_labels=cat,dog,bird", "--probabilities", "--loss_function=logistic"]
+    tagged = [*PETS, "cat 2 'word | a\n", "dog word| c\n", "word| e\n"]
+    run = Run(tmp_path / "a", tagged, *args, test=PETS)
+
+    assert (run.metrics["test_loss"], run.warnings) == (0, [])
+    unlisted, fine = run.predict({"in": b"fish | e\n| e f"})
+    assert unlisted["error"] == "The label 'fish' is not among the --named_labels"
+    assert fine["label"] == "bird"
+
+    stopped = Run(tmp_path / "b", PETS, *args, test=[*PETS, "fish | a\n"])
+    assert "'fish' on line 13 of the test split" in stopped.failure.message
+    assert stopped.points == []
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+def test_readable_models_are_outputs_with_the_bare_programs_weights(tmp_path, passes):
+    args = ["--holdout_off", f"--passes={passes}", "-qab"]
+    run = Run(tmp_path, LINES, *args, "--readable_model", f"{tmp_path}/mine", invert_hash=True, test=UNSEEN)
+
+    vw.bare(tmp_path, LINES, *args, "-c", "-f", "own.vw", "--readable_model", "own.txt")
+    vw.bare(tmp_path, LINES, "-i", "own.vw", "-t", "--invert_hash", "names.txt")
+
+    def weights(file):
+        return re.findall(r"^(?:\S+:)?\d+:-?\d\S*", file.read_text(), re.MULTILINE)
+
+    assert sorted(path.name for path in run.paths.output.iterdir()) == [
+        "invert_hash.txt",
+        "readable_model.txt",
+    ]
+    assert weights(run.paths.output / "readable_model.txt") == weights(tmp_path / "own.txt") != []
+    named = weights(run.paths.output / "invert_hash.txt")
+    assert named == weights(tmp_path / "names.txt")
+    assert any(each.startswith("a^w0x1*b^n:") for each in named)
+    assert run.points[-1].step == 300 * passes
+    assert not (tmp_path / "mine").exists()
 
 
 def test_labels_of_zero_and_one_under_logistic_loss_get_advice_that_works(tmp_path):

@@ -81,6 +81,50 @@ def test_a_split_with_no_lines_fails(data):
     assert refusal("lines", {"a.txt": data}).code == "empty_split"
 
 
+GROUPS = b"shared | a\n1 | b\n\n| c\n\nshared | d\n| e\n| f\n\n"
+
+
+@pytest.mark.parametrize(
+    "datafiles",
+    [
+        {"clean.txt": GROUPS},
+        {"windows.txt": BOM + GROUPS.replace(b"\n", b"\r\n")},
+        {"roomy.txt": b"\n" + GROUPS.replace(b"\n\n", b"\n \t\n\n")},
+        {"unfinished.txt": GROUPS.rstrip()},
+        {"z.txt": GROUPS[:21], "a.txt": GROUPS[23:] + b" "},
+    ],
+    ids=lambda datafiles: next(iter(datafiles)),
+)
+def test_multiline_examples_end_at_a_blank_line_or_with_their_file(datafiles):
+    dataset = prepared("lines", datafiles, multiline=True)
+    assert (dataset.files(), dataset.summary.counts) == ({"data.txt": GROUPS}, {"train": 3})
+
+
+@pytest.mark.parametrize(
+    ("data", "multiline", "doubt"),
+    [
+        (GROUPS, False, "set lines.multiline"),
+        (GROUPS.replace(b"\n\n", b"\n"), True, "each one example"),
+        (GROUPS.replace(b"\n", b"\n\n"), True, "an example a line"),
+    ],
+)
+def test_blank_lines_that_were_lost_or_doubled_are_warned_of(data, multiline, doubt):
+    [warning] = prepared("lines", {"a.txt": data}, multiline=multiline).summary.warnings
+    assert doubt in warning
+
+
+def test_carving_keeps_each_multiline_example_whole():
+    examples = ["\n".join([f"{number} | x"] * (1 + number % 4)) for number in range(50)]
+
+    dataset = prepared("lines", {"a.txt": "\n\n".join(examples).encode()}, multiline=True, test_fraction=0.2)
+
+    train, test = (
+        dataset.files(split)["data.txt"].decode().split("\n\n")[:-1] for split in ("train", "test")
+    )
+    assert dataset.summary.counts == {"train": len(train), "test": len(test)} == {"train": 40, "test": 10}
+    assert train == [each for each in examples if each not in test]
+
+
 def test_one_line_cannot_be_carved():
     assert refusal("lines", {"a.txt": b"alone\n"}, test_fraction=0.5).code == "cannot_split"
 

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.vw import recipe
 from trainshed.domain.errors import InvalidInput
+from trainshed.trainers.vw import VwTrainer
 from trainshed.trainers.vw.arguments import options_of
 from trainshed.trainers.vw.programs.options import to_arguments
 
@@ -43,6 +44,35 @@ def test_a_value_may_be_negative():
     ]
 
 
+@pytest.mark.parametrize(
+    ("args", "params"),
+    [
+        (["--readable_model", "/etc/my model", "--invert_hash=../x", "--sgd"], {}),
+        (["--readable_model", "--invert_hash", "--sgd"], {}),
+        ([], {"readable_model": True, "invert_hash": "names.txt", "sgd": True}),
+    ],
+)
+def test_the_name_of_an_output_is_dropped(args, params):
+    assert arguments(*args, **params) == ["--readable_model", "--invert_hash", "--sgd"]
+
+
+@pytest.mark.parametrize(
+    ("args", "multiline", "why"),
+    [
+        ("--cb_explore_adf", False, "--cb_explore_adf reads examples of several lines"),
+        ("--search 3 --search_task sequence", False, "with `lines: {multiline: true}`"),
+        ("--cb_explore_adf --dsjson", True, "without `lines: {multiline: true}`"),
+    ],
+)
+def test_a_dataset_that_the_options_would_misread_is_refused(args, multiline, why):
+    VwTrainer().check_job(recipe(*args.split(), multiline=not multiline))
+    with pytest.raises(InvalidInput) as refused:
+        VwTrainer().check_job(recipe(*args.split(), multiline=multiline))
+
+    assert refused.value.field == "dataset_id"
+    assert why in refused.value.cause
+
+
 def test_params_replace_and_remove_the_solvers_options():
     args = ["-l", "1", "-q", "ab", "--sgd", "--l1", "0.1"]
     params = {"learning_rate": 1e-7, "q": ["cd", "ef"], "sgd": False, "l1": None, "b": 20.0, "binary": True}
@@ -68,11 +98,12 @@ def test_params_replace_and_remove_the_solvers_options():
         (["-c"], "makes the cache"),
         (["-q", "ab", "-fmodel"], "saves the model"),
         (["--node", "1"], "`nodes`"),
-        (["--readable_model=x"], "a file on the worker"),
+        (["--feature_mask=x"], "a file on the worker"),
         (["--dictionary", "a:x"], "a file on the worker"),
         (["--daemon"], "daemon"),
         (["--quiet"], "usual log"),
-        (["--cb_explore_adf"], "several lines"),
+        (["--search", "2", "--search_task", "hook"], "code of your own"),
+        (["--search_interpolation", "policy"], "saved model"),
         (["--OjaNewton"], "saved model"),
         (["--autolink", "2"], "saved model"),
         (["--memory_tree", "9"], "saved model"),
@@ -102,7 +133,7 @@ def test_a_refused_argument_is_told_why(args, why):
 @pytest.mark.parametrize(
     ("param", "value", "why"),
     [
-        ("invert_hash", "x", "a file on the worker"),
+        ("extra_metrics", "x", "a file on the worker"),
         ("f", "x", "saves the model"),
         ("data=x", True, "no option"),
         ("quadratic", ["ab", "--daemon"], "looks like an option"),
@@ -124,7 +155,7 @@ def test_an_option_cannot_be_a_param_under_both_its_names():
 
 
 @pytest.mark.parametrize(
-    "args", [["--ftrl"], ["--sparse_weights"], ["--holdout_after", "9"], ["--boosting=3"]]
+    "args", [["--ftrl"], ["--sparse_weights"], ["--holdout_after", "9"], ["--boosting=3"], ["--squarecb"]]
 )
 def test_what_a_cluster_gets_wrong_is_refused_only_there(args):
     assert arguments(*args)

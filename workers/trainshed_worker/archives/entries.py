@@ -91,8 +91,9 @@ def reporting_damage(place: str) -> Iterator[None]:
 class Intake:
     """Admits entries. The limits hold for all the datafiles that pass through one intake, together."""
 
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, limits: Limits, name_encoding: str | None = None) -> None:
+        """`name_encoding` is that of the names in zips that are not marked as UTF-8."""
+        self.limits, self.name_encoding = limits, name_encoding
         self.warnings = Warnings()
         self._bytes = self._entries = 0
 
@@ -136,7 +137,9 @@ def safe_path(name: str, place: str) -> str:
     try:
         encoded = path.encode()
     except UnicodeEncodeError:
-        raise bad_archive(f"{place} has a name that is not UTF-8. Rename it.") from None
+        raise bad_archive(
+            f"{place} has a name that is not UTF-8. Rename it, or pack a zip and set name_encoding."
+        ) from None
     longest = max(map(len, encoded.split(b"/")))
     if longest > MAX_NAME_BYTES or len(encoded) > MAX_PATH_BYTES or len(parts) > MAX_DEPTH:
         raise bad_archive(

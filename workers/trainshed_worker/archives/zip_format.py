@@ -11,7 +11,7 @@ FILE_MAGIC, END_MAGIC = b"PK\x03\x04", b"PK\x05\x06"
 _RECORD_MAGIC, _END64_MAGIC, _LOCATOR64_MAGIC = b"PK\x01\x02", b"PK\x06\x06", b"PK\x06\x07"
 
 _FILE = struct.Struct("<4s22xHH")
-_RECORD = struct.Struct("<4s4xHH4xIIIHHH4xII")
+_RECORD = struct.Struct("<4sxB2xHH4xIIIHHH4xII")
 _END = struct.Struct("<4s6xHII2x")
 _END64 = struct.Struct("<4s28xQQQ")
 _LOCATOR64 = struct.Struct("<4s4xQ4x")
@@ -19,7 +19,9 @@ _EXTRA = struct.Struct("<HH")
 
 _LARGE_SIZES, _UNICODE_PATH = 0x0001, 0x7075
 _SEE_LARGE_SIZES = 0xFFFFFFFF
-_ENCRYPTED = 0x1
+_ENCRYPTED, _UTF8 = 0x1, 0x800
+_WINDOWS_SYSTEMS = (0, 10, 11, 14)
+"""FAT, NTFS as the standard and as Info-ZIP number it, and VFAT."""
 _MAX_FIELD_BYTES = 0xFFFF
 _MAX_RECORD_BYTES = _RECORD.size + 3 * _MAX_FIELD_BYTES
 
@@ -28,6 +30,8 @@ class Record(NamedTuple):
     stored_name: bytes
     name: bytes
     """The UTF-8 spelling that Windows tools add to a name in their own code page, or else the stored one."""
+    is_marked_utf8: bool
+    is_from_windows: bool
     mode: int
     encrypted: bool
     method: int
@@ -87,7 +91,7 @@ class Zip:
 
 
 def _next_record(block: io.BytesIO) -> Record:
-    magic, flags, method, crc, packed_size, size, *lengths, attributes, start = _RECORD.unpack(
+    magic, system, flags, method, crc, packed_size, size, *lengths, attributes, start = _RECORD.unpack(
         block.read(_RECORD.size)
     )
     stored_name, extra, _comment = fields = [block.read(length) for length in lengths]
@@ -101,9 +105,20 @@ def _next_record(block: io.BytesIO) -> Record:
     # A version, the checksum of the name that it spells (which a rename leaves stale), then the spelling.
     unicode_path = extras.get(_UNICODE_PATH, b"")
     is_current = unicode_path[:5] == struct.pack("<BI", 1, zlib.crc32(stored_name))
-    name = (is_current and unicode_path[5:]) or stored_name
-    encrypted = bool(flags & _ENCRYPTED)
-    return Record(stored_name, name, attributes >> 16, encrypted, method, crc, size, packed_size, start)
+    spelling = unicode_path[5:] if is_current else b""
+    return Record(
+        stored_name=stored_name,
+        name=spelling or stored_name,
+        is_marked_utf8=bool(spelling or flags & _UTF8),
+        is_from_windows=system in _WINDOWS_SYSTEMS,
+        mode=attributes >> 16,
+        encrypted=bool(flags & _ENCRYPTED),
+        method=method,
+        crc=crc,
+        size=size,
+        packed_size=packed_size,
+        start=start,
+    )
 
 
 def _extras(extra: bytes) -> Iterator[tuple[int, bytes]]:

@@ -20,6 +20,7 @@ from trainshed_worker.archives.zip_format import END_MAGIC, FILE_MAGIC, Record, 
 
 MAGIC = (FILE_MAGIC, END_MAGIC)
 _OTHER_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard"}
+_REMEDY = "if they look wrong, set the dataset's name_encoding, such as gbk, or upload a tar instead"
 
 # Entries that give away a Keras, Office, Java or wheel file.
 _DOCUMENT_PART = re.compile(
@@ -48,10 +49,9 @@ def is_one_document(opened: Zip, archive: str) -> bool:
 
 def read_zip(opened: Zip, archive: str, intake: Intake) -> Iterator[Entry]:
     _require_room(opened, archive, intake)
+    has_code_page = not all(_is_utf8(record.name) for record in _records(opened, archive))
     for record in _records(opened, archive):
-        # Windows PowerShell writes backslashes, though the format forbids them.
-        name = _name_of(record, archive, intake).replace("\\", "/")
-        place = f"{quoted(name)} in {archive}"
+        name, place = _name_of(record, archive, intake, has_code_page)
         folder = name.endswith("/") or (stat.S_ISDIR(record.mode) and not record.size)
         path = intake.admit(name, place, size=record.size, folder=folder)
         if path is None:
@@ -81,17 +81,37 @@ def _require_room(opened: Zip, archive: str, intake: Intake) -> None:
             raise damaged(archive, "its files overlap")
 
 
-def _name_of(record: Record, archive: str, intake: Intake) -> str:
-    """The format has a flag for UTF-8 and code page 437 without it, but macOS and `zip` omit the flag."""
+def _is_utf8(name: bytes) -> bool:
+    return name.decode(errors="ignore").encode() == name
+
+
+def _name_of(record: Record, archive: str, intake: Intake, has_code_page: bool) -> tuple[str, str]:
+    """The name, and how a message names it.
+
+    The format has a flag for UTF-8, and code page 437 without it. But macOS and `zip` omit the flag, and
+    Windows writes whichever code page it runs in, whose bytes now and then pass for UTF-8.
+    """
+    is_unmarked = not (record.is_marked_utf8 or record.name.isascii())
+    stated = intake.name_encoding if is_unmarked else None
+    encoding = stated or ("utf-8" if _is_utf8(record.name) else "cp437")
     try:
-        return record.name.decode()
-    except UnicodeDecodeError:
-        name = record.name.decode("cp437")
-        intake.warnings.add(
-            "Names that are not UTF-8 were read as code page 437; if they look wrong, upload a tar instead",
-            f"{quoted(name)} in {archive}",
-        )
-        return name
+        # Windows PowerShell writes backslashes, though the format forbids them.
+        name = record.name.decode(encoding).replace("\\", "/")
+    except UnicodeError:
+        raise bad_archive(
+            f"The name {quoted(record.name.decode(errors='replace'))} in {archive} is not {encoding}. "
+            "Set name_encoding to the code page of the computer that packed it."
+        ) from None
+    place = f"{quoted(name)} in {archive}"
+    if stated:
+        return name, place
+    if encoding == "cp437":
+        intake.warnings.add(f"Names that are not UTF-8 were read as code page 437; {_REMEDY}", place)
+    elif is_unmarked and (has_code_page or record.is_from_windows):
+        intake.warnings.add(f"Names that may be in a code page were read as UTF-8; {_REMEDY}", place)
+    else:
+        return name, place
+    return name, f"{place} (a name that may need name_encoding)"
 
 
 def _require_readable(record: Record, place: str) -> None:

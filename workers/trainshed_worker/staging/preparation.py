@@ -46,6 +46,8 @@ def stage(context: RankContext, work: Preparation) -> Staged:
         work.images,
         limits.max_image_pixels,
         DatasetSummary(counts, warnings=intake.warnings.as_list()),
+        work.lines,
+        work.name_encoding,
     )
     request_file = context.workspace.inputs / "request.json"
     plan = Plan(

@@ -28,7 +28,7 @@ def stage(context: RankContext, work: Training) -> Staged:
     plan, mounts = _plan(context, work, site), data.mounts if data else {}
     context.reporter.warn(plan.warnings)
     if plan.reads_shard and paths.shard != paths.data:
-        shards.deal(paths.data, paths.shard, gang, context.control.check)
+        shards.deal(paths.data, paths.shard, gang, context.control.check, bool(facts and facts.multiline))
         site = replace(site, paths=replace(paths, data=paths.shard))
     overlays: list[Overlay] = []
     if plan.writable_data:

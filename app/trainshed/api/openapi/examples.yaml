@@ -104,6 +104,8 @@ bodies:
     version: 3
     seed: 0
     images: null
+    lines: null
+    name_encoding: null
     state: ready
     reason: null
     progress: null
@@ -243,6 +245,8 @@ bodies:
       test_fraction: 0.2
       seed: 0
       images: null
+      lines: null
+      name_encoding: null
       sources:
         train: {datafiles: [{id: *datafile_id, name: reviews.txt, size: 1843200, sha256: *sha256}], url: null}
       splits: {train: {count: 8000, sha256: *sha256}, test: {count: 2000, sha256: *sha256}}

@@ -215,7 +215,10 @@ def _check_with_trainer(request: requests.Job) -> None:
     if solver is None or (dataset is None and (request.dataset_id or solver.dataset_id)):
         return
     if dataset:
-        facts = DatasetFacts(dataset.format, splits_after_carving(dataset.splits, dataset.test_fraction))
+        splits = splits_after_carving(dataset.splits, dataset.test_fraction)
+        facts = DatasetFacts(
+            dataset.format, splits, multiline=bool(dataset.lines and dataset.lines.multiline)
+        )
     recipe = Recipe(solver.spec, solver.params | request.params, facts, _NoSources())
     with suppress(_OnlyTheServerKnows):
         TRAINERS[solver.spec.trainer].check_job(recipe)

@@ -17,6 +17,8 @@ class Dataset(Work):
     format: str
     splits: dict[str, Fields]
     images: Fields | None
+    lines: Fields | None
+    name_encoding: str | None
     test_fraction: float | None
     seed: int
     progress: Progress | None

@@ -11,6 +11,7 @@ from trainshed.domain.datasets import (
     DatasetFormat,
     DatasetSummary,
     ImageOptions,
+    LineOptions,
 )
 from trainshed.domain.errors import InvalidInput, JobFailure
 from trainshed.domain.ids import new_id
@@ -102,7 +103,9 @@ def preparation(tx: Transaction, row: DatasetRow) -> Preparation:
         if "datafile_ids" in split
     }
     images = ImageOptions.model_validate(row.images or {})
-    return Preparation(row.format, splits, _urls(row), row.test_fraction, row.seed, images)
+    return Preparation(
+        row.format, splits, _urls(row), row.test_fraction, row.seed, images, _lines(row), row.name_encoding
+    )
 
 
 def contents(tx: Transaction, row: DatasetRow) -> Contents:
@@ -115,10 +118,15 @@ def contents(tx: Transaction, row: DatasetRow) -> Contents:
 
 
 def facts(row: DatasetRow) -> DatasetFacts:
+    multiline = _lines(row).multiline
     if row.state is not JobState.SUCCEEDED:
-        return DatasetFacts(row.format, splits_after_carving(row.splits, row.test_fraction))
+        return DatasetFacts(row.format, splits_after_carving(row.splits, row.test_fraction), None, multiline)
     summary = _SUMMARY.validate_python(row.result)
-    return DatasetFacts(row.format, list(summary.counts), summary)
+    return DatasetFacts(row.format, list(summary.counts), summary, multiline)
+
+
+def _lines(row: DatasetRow) -> LineOptions:
+    return LineOptions.model_validate(row.lines or {})
 
 
 def _urls(row: DatasetRow) -> dict[str, str]:

@@ -21,5 +21,7 @@ class DatasetRow(JobRow):
     format: Mapped[DatasetFormat]
     splits: Mapped[dict[str, Any]]
     images: Mapped[dict[str, Any] | None]
+    lines: Mapped[dict[str, Any] | None]
+    name_encoding: Mapped[str | None]
     test_fraction: Mapped[float | None]
     seed: Mapped[int] = mapped_column(BigInteger)

@@ -115,6 +115,8 @@ def _checked(recipe: Recipe[LdaSpec]) -> tuple[LdaParams, DatasetFacts, list[str
         raise InvalidInput("params.alpha", f"has {len(params.alpha)} numbers for {params.num_topics} topics")
     if dataset is None or dataset.format is not DatasetFormat.LINES:
         raise InvalidInput("dataset_id", "the lda trainer needs a `lines` dataset, of text or of word counts")
+    if dataset.multiline:
+        raise InvalidInput("dataset_id", "the lda trainer reads a document a line; leave out lines.multiline")
     if TRAIN_SPLIT not in dataset.splits:
         raise InvalidInput("dataset_id", f"the dataset has no split named `{TRAIN_SPLIT}` to learn from")
     builds_dictionary = words is None and recipe.spec.corpus_format == "text"

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from trainshed.domain.errors import InvalidInput
 from trainshed.trainers.protocol import Recipe
-from trainshed.trainers.vw.programs.catalog import LONG_NAMES, MULTI_LINE_REASON, Kind
+from trainshed.trainers.vw.programs.catalog import LONG_NAMES, Kind
 from trainshed.trainers.vw.programs.options import (
     BadOption,
     Options,
@@ -19,9 +19,6 @@ from trainshed.trainers.vw.programs.options import (
 )
 from trainshed.trainers.vw.spec import VwSpec
 
-_MULTI_LINE = ("cb_adf", "cb_explore_adf", "csoaa_ldf")
-_SPREAD_ONE_LINE = frozenset({"cb", "cb_explore", "cbify", "warm_cb"})
-"""These make the examples of a multi-line learner out of single lines."""
 _COUNTS = ("passes", "holdout_period")
 
 
@@ -50,7 +47,7 @@ def count(options: Options, name: str, default: int) -> int:
 
 
 def _values(kind: Kind, value: JsonValue) -> list[str]:
-    if kind is Kind.FLAG and value is True:
+    if kind in (Kind.FLAG, Kind.OUTPUT) and value is True:
         return []
     if isinstance(value, dict):
         raise BadOption(f"it takes {kind.value}, and not an object")
@@ -64,8 +61,6 @@ def _as_text(kind: Kind, value: JsonValue) -> str:
 
 
 def _check_among(name: str, options: Options, nodes: int) -> None:
-    if name in _MULTI_LINE and not _SPREAD_ONE_LINE & options.keys():
-        raise BadOption(f"--{name} is not allowed: {MULTI_LINE_REASON}")
     if name in _COUNTS and count(options, name, 1) < 1:
         raise BadOption(f"--{name} must be at least 1")
     if nodes > 1:

@@ -9,7 +9,8 @@ from trainshed.trainers.protocol import OutputReader, Point, Progress
 from trainshed.trainers.vw.programs.task import FAILURE, TESTING, WARNING
 
 _NUMBER = r"-?(?:nan|inf|\d+\.\d+)"
-_ROW = re.compile(r"(\S+) +(\S+) +(\d+) +\d\S* .*")
+_ROW = re.compile(r"(\S+) +(\S+) +(\d+) +(?:\d\S* |\[).*")
+"""The two losses and the count of examples. A weight follows, or under `--search` the true sequence."""
 _BFGS_ROW = re.compile(rf" *(\d+) h?({_NUMBER}) *\t")
 _SUMMARY = re.compile(rf"average (multiclass log )?loss = (?:({_NUMBER})( h)?|n\.a\.|undefined.*)")
 _FAILURE = re.compile(rf"{FAILURE}(\w+): (.*)")

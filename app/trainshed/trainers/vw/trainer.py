@@ -18,7 +18,7 @@ from trainshed.trainers.protocol import (
 )
 from trainshed.trainers.vw.arguments import count, options_of
 from trainshed.trainers.vw.output import VwReader
-from trainshed.trainers.vw.programs import snapshots
+from trainshed.trainers.vw.programs import forms, snapshots
 from trainshed.trainers.vw.programs.catalog import RESUMABLE
 from trainshed.trainers.vw.programs.options import Options
 from trainshed.trainers.vw.programs.task import TASK_FILE, Prediction, Training, to_json
@@ -42,11 +42,11 @@ class VwTrainer:
         options_of(recipe)
 
     def check_job(self, recipe: Recipe[VwSpec]) -> None:
-        options_of(recipe)
-        _suitable_dataset(recipe)
+        _suitable_dataset(recipe, options_of(recipe))
 
     def plan(self, recipe: Recipe[VwSpec], site: Site) -> Plan:
-        options, dataset, paths, gang = options_of(recipe), _suitable_dataset(recipe), site.paths, site.gang
+        options, paths, gang = options_of(recipe), site.paths, site.gang
+        dataset = _suitable_dataset(recipe, options)
         assert dataset.summary is not None
         passes = count(options, "passes", 1)
         per_pass = _learnt_from(
@@ -63,6 +63,7 @@ class VwTrainer:
             shard=str(paths.shard / TRAIN_SPLIT / LINES_FILE),
             train=str(paths.data / TRAIN_SPLIT / LINES_FILE),
             test=dataset.test_split and str(paths.data / dataset.test_split / LINES_FILE),
+            multiline=dataset.multiline,
             start=str(start) if start else None,
             model=str(model),
             scratch=str(paths.scratch),
@@ -108,12 +109,15 @@ def _running(program: str, phase: str, task: Training | Prediction, site: Site, 
     )
 
 
-def _suitable_dataset(recipe: Recipe[VwSpec]) -> DatasetFacts:
+def _suitable_dataset(recipe: Recipe[VwSpec], options: Options) -> DatasetFacts:
     dataset = recipe.dataset
     if dataset is None or dataset.format is not DatasetFormat.LINES or TRAIN_SPLIT not in dataset.splits:
         raise InvalidInput("dataset_id", "Vowpal Wabbit needs a dataset of `lines` that has a `train` split")
-    if dataset.summary and (lines := dataset.summary.counts[TRAIN_SPLIT]) < recipe.nodes:
-        raise InvalidInput("nodes", f"each node needs a line to train on, and the train split has {lines}")
+    # With no option that says otherwise, the model of `init` may yet bring a multi-line reduction.
+    if forms.form_of(options) is not forms.Form.LINE and (cause := forms.misfit(options, dataset.multiline)):
+        raise InvalidInput("dataset_id", cause)
+    if dataset.summary and (size := dataset.summary.counts[TRAIN_SPLIT]) < recipe.nodes:
+        raise InvalidInput("nodes", f"each node needs an example to train on, and the train split has {size}")
     return dataset
 
 
@@ -131,12 +135,12 @@ def _holds_out(options: Options) -> bool:
     return count(options, "passes", 1) > 1 and "holdout_off" not in options
 
 
-def _learnt_from(lines: int, options: Options) -> int:
-    """How many lines of a pass are not held out."""
+def _learnt_from(examples: int, options: Options) -> int:
+    """How many examples of a pass are not held out."""
     if "holdout_after" in options and "holdout_off" not in options:
-        return min(lines, count(options, "holdout_after", lines))
+        return min(examples, count(options, "holdout_after", examples))
     period = count(options, "holdout_period", _DEFAULT_HOLDOUT_PERIOD)
-    return lines - lines // period if _holds_out(options) else lines
+    return examples - examples // period if _holds_out(options) else examples
 
 
 def _resumes_exactly(options: Options, nodes: int) -> bool:

@@ -13,7 +13,8 @@ from trainshed_worker.archives.messages import Warnings, quoted
 from trainshed_worker.programs.preparation.formats.duplicates import Duplicates
 from trainshed_worker.programs.preparation.formats.files import FilesSplit
 from trainshed_worker.programs.preparation.formats.images import ImagesSplit, Imaging
-from trainshed_worker.programs.preparation.formats.lines import LinesSplit
+from trainshed_worker.programs.preparation.formats.lines import LinesSplit, MultilineSplit
+from trainshed_worker.programs.preparation.formats.listed_images import ListedImagesSplit
 from trainshed_worker.programs.preparation.packing import write_tar
 from trainshed_worker.programs.preparation.progress import Meter
 from trainshed_worker.programs.preparation.request import Request, Source
@@ -34,7 +35,7 @@ def prepare(request: Request, say: Callable[[str], None]) -> DatasetSummary:
     """Write each split's tar. `say` takes the lines for the job's log."""
     request.scratch.mkdir(parents=True, exist_ok=True)
     request.destination.mkdir(parents=True, exist_ok=True)
-    intake = Intake(request.limits)
+    intake = Intake(request.limits, request.name_encoding)
     with temporary_index(request.scratch) as index:
         preparer = _Preparer(request, intake, Duplicates(index, intake.warnings), say)
         for name, sources in request.splits.items():
@@ -85,7 +86,10 @@ class _Preparer:
             case DatasetFormat.FILES:
                 return FilesSplit(name, stage, self._intake.warnings)
             case DatasetFormat.LINES:
-                return LinesSplit(name, stage, self._intake.warnings)
+                kind = MultilineSplit if self._request.lines.multiline else LinesSplit
+                return kind(name, stage, self._intake.warnings)
+            case DatasetFormat.IMAGES if self._request.images.labels_file:
+                return ListedImagesSplit(name, stage, self._imaging)
             case DatasetFormat.IMAGES:
                 return ImagesSplit(name, stage, self._imaging)
 

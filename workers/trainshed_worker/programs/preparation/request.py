@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainshed.domain.datasets import DatasetFormat, DatasetSummary, ImageOptions
+from trainshed.domain.datasets import DatasetFormat, DatasetSummary, ImageOptions, LineOptions
 from trainshed_worker.archives import Limits
 
 SUMMARY_FILE = "summary.json"
@@ -32,3 +32,5 @@ class Request:
     max_image_pixels: int
     in_place: DatasetSummary = field(default_factory=lambda: DatasetSummary({}))
     """What the worker found at the splits' URLs."""
+    lines: LineOptions = field(default_factory=LineOptions)
+    name_encoding: str | None = None

@@ -30,19 +30,25 @@ class Stage:
     """One spool and an SQLite index: a million images cost neither memory nor a million inodes."""
 
     def __init__(self, spool: BinaryIO, index: sqlite3.Connection) -> None:
-        self._spool, self._index = spool, index
+        self._spool, self.index = spool, index
         index.execute(
             "CREATE TABLE files (path TEXT PRIMARY KEY, start INTEGER, size INTEGER, executable INTEGER) "
             "WITHOUT ROWID"
         )
 
     def add(self, path: str, place: str, chunks: Iterable[bytes], *, executable: bool = False) -> None:
-        if self._is_taken(path):
-            raise collision(place)
+        self.name(StagedFile(path, *self.hold(chunks), executable), place)
+
+    def hold(self, chunks: Iterable[bytes]) -> tuple[int, int]:
+        """Keep a file's content, and return its start and size. It is left out unless it gets a name."""
         start = self._spool.tell()
         self._spool.writelines(chunks)
-        file = StagedFile(path, start, self._spool.tell() - start, executable)
-        self._index.execute("INSERT INTO files VALUES (?, ?, ?, ?)", file)
+        return start, self._spool.tell() - start
+
+    def name(self, file: StagedFile, place: str) -> None:
+        if self._is_taken(file.path):
+            raise collision(place)
+        self.index.execute("INSERT INTO files VALUES (?, ?, ?, ?)", file)
 
     def _is_taken(self, path: str) -> bool:
         """Whether there is a file at this path, in the place of one of its folders, or beneath it."""
@@ -51,11 +57,11 @@ class Stage:
         marks = ", ".join("?" * len(lineage))
         query = f"SELECT 1 FROM files WHERE path IN ({marks}) OR (path > ? AND path < ?)"
         # "0" is the character after "/".
-        return self._index.execute(query, [*lineage, f"{path}/", f"{path}0"]).fetchone() is not None
+        return self.index.execute(query, [*lineage, f"{path}/", f"{path}0"]).fetchone() is not None
 
     def files(self, folder: str = "") -> Iterator[StagedFile]:
         """In the order of Python's `sorted`. Add nothing once reading has begun."""
-        rows = self._index.execute("SELECT * FROM files WHERE path > ? ORDER BY path", [folder])
+        rows = self.index.execute("SELECT * FROM files WHERE path > ? ORDER BY path", [folder])
         return takewhile(lambda file: file.path.startswith(folder), map(StagedFile._make, rows))
 
     def chunks(self, file: StagedFile) -> Iterator[bytes]:

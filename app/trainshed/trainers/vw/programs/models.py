@@ -5,13 +5,15 @@ import re
 import struct
 from pathlib import Path
 
-from .catalog import BFGS
+from .catalog import BFGS, JSON, OUTPUTS
 from .options import BadOption, Options, parse
 from .task import Failure
 
 _MAX_HEADER_BYTES = 8 * 1024 * 1024
 _OLDEST_VERSION = (8, 1)  # earlier headers are laid out differently
-_ONLY_FOR_LEARNING = BFGS | {"passes", "holdout_after", "holdout_period", "preserve_performance_counters"}
+_ONLY_FOR_LEARNING = (
+    BFGS | OUTPUTS | {"passes", "holdout_after", "holdout_period", "preserve_performance_counters"}
+)
 
 
 def stored_options(model: Path) -> Options:
@@ -22,7 +24,11 @@ def stored_options(model: Path) -> Options:
         # The program reads these with a second, simpler parser, which agrees with ours only on this form.
         if odd := next((word for word in words if re.match(r"--.*=|-[^-\d.]", word)), None):
             raise BadOption(f"{odd!r:.100} is nothing that Vowpal Wabbit would have stored")
-        return parse(words)
+        stored = parse(words)
+        # The program would write to the stored path, or read the data in a form that was not screened.
+        if unfit := min(stored.keys() & (OUTPUTS | JSON), default=None):
+            raise BadOption(f"--{unfit} is not allowed in a model")
+        return stored
     except BadOption as error:
         raise Failure("bad_model", f"The options stored in {model.name} are refused: {error}.") from None
     except (ValueError, struct.error):

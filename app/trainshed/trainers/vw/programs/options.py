@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from .catalog import CLUSTER_SAFE, KINDS, LONG_NAMES, REFUSALS, Kind
+from .catalog import CLUSTER_SAFE, KINDS, LONG_NAMES, REFUSALS, REFUSED_VALUES, Kind
 
 Options = dict[str, list[str]]
 """The values of each option, by its long name. A flag has none."""
@@ -27,7 +27,8 @@ def parse(arguments: Iterable[str]) -> Options:
     while rest:
         name, values = _split(rest.popleft())
         kind = kind_of(name)
-        if kind is not Kind.FLAG and not values and rest:
+        goes_without = kind is Kind.FLAG or (kind is Kind.OUTPUT and rest and _OPTION_LIKE.match(rest[0]))
+        if rest and not values and not goes_without:
             values.append(rest.popleft())
         while kind is Kind.LIST and rest and not _OPTION_LIKE.match(rest[0]):
             values.append(rest.popleft())
@@ -49,7 +50,11 @@ def kind_of(name: str) -> Kind:
 
 def checked(name: str, values: Sequence[str]) -> list[str]:
     kind = kind_of(name)
+    if kind is Kind.OUTPUT and len(values) <= 1:
+        return []
     for value in values:
+        if reason := REFUSED_VALUES.get((name, value)):
+            raise BadOption(f"--{name} {value} is not allowed: {reason}")
         # A model stores its options as one string, where either of these would become another option.
         if _OPTION_LIKE.match(value):
             raise BadOption(f"--{name} takes {kind.value}, but {value!r:.100} looks like an option")

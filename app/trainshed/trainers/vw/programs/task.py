@@ -20,8 +20,10 @@ class Training:
     options: Options
     shard: str
     train: str
-    """The whole split, of which the shard is every `nodes`th line."""
+    """The whole split, of which the shard is every `nodes`th example."""
     test: str | None
+    multiline: bool
+    """Whether the dataset's examples are groups of lines."""
     start: str | None
     """The model to go on from."""
     model: str

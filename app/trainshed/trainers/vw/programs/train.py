@@ -9,20 +9,19 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
-from . import lines, models, rendezvous, snapshots
-from .catalog import RESUMABLE
-from .learner import BadLine, Learner
+from . import forms, lines, malformed, models, rendezvous, snapshots
+from .catalog import OUTPUTS, RESUMABLE
+from .forms import Share
+from .labels import Labels
 from .options import BadOption, Options, check_for_cluster, to_arguments
 from .task import TESTING, WARNING, Failure, Training, carry_out, say
 
 _LOGGED_COMPLAINTS = 100
-_LISTED_LINES = 1000
-_LISTING = "malformed-lines.txt"
 _AWAIT_STOP_SECONDS = 15
 
 _COMPLAINT = re.compile(r"\[(?:warning|error)\] (?!connection attempt)")
@@ -30,53 +29,53 @@ _NAN = re.compile(r"\[\w+\] (?:NAN prediction|update is NAN)")
 _READ_ENDED = re.compile(r"\[error\] vw:? example #(\d+)(?:\(.*?\): )?(.*)")
 
 
-@dataclass(frozen=True)
-class _Data:
-    """Some lines of a split: every `stride`th, from `first` on."""
-
-    split: str
-    file: Path
-    first: int = 1
-    stride: int = 1
-
-    def place(self, index: int) -> str:
-        return f"line {self.first + index * self.stride:,} of the {self.split} split"
-
-
 def main(task: Training) -> None:
     if task.nodes > 1 and task.rank == 0:
         listener = socket.create_server((task.leader, task.port), backlog=task.nodes)
         threading.Thread(target=rendezvous.serve, args=(listener, task.id, task.nodes), daemon=True).start()
     model, inherited = Path(task.model), models.stored_options(Path(task.start)) if task.start else {}
+    if cause := forms.misfit(inherited | task.options, task.multiline):
+        raise Failure("bad_dataset", f"The options do not suit the data: {cause}.")
     options = task.options | lines.indexing(inherited | task.options, Path(task.train))
-    learning = _for_learning(task, options, inherited)
+    learning, twin = _for_learning(task, options, inherited), models.for_a_blank_twin(options | inherited)
+
+    form, labels = forms.form_of(twin), Labels(twin)
+    shard = Share("train", form, Path(task.shard), Path(task.train), task.rank, task.nodes)
+    test = Share("test", form, Path(task.test), Path(task.test)) if task.test and task.rank == 0 else None
+    for share in filter(None, [shard, test]):
+        labels.check(share)
     if lines.mistakes_zero_for_a_class(inherited | options, Path(task.train)):
         say(f"{WARNING}The labels are 0 and 1, but logistic loss expects -1 and 1. Add --logistic_min 0.")
 
-    shard = _Data("train", Path(task.shard), task.rank + 1, task.nodes)
     keeping: AbstractContextManager[None] = nullcontext()
     if task.checkpoint and inherited.keys() <= RESUMABLE:
         learning["save_per_pass"] = []
         keeping = snapshots.kept(model, Path(task.checkpoint), int(options["passes"][0]))
-    twin = models.for_a_blank_twin(options | inherited)
     with keeping:
-        _run(task, learning, shard, twin)
+        _read(task, learning, shard, twin)
     if not model.exists():
         raise Failure(
             "vw_error",
             "Vowpal Wabbit saved no model, since no pass had a loss on held-out lines. Add --holdout_off.",
         )
 
-    if task.test and task.rank == 0:
+    if "invert_hash" in options.keys() - learning.keys() and task.rank == 0:
+        _name_the_weights(task, models.for_testing(model, options), twin)
+    if test:
         say(TESTING)
-        _run(task, models.for_testing(model, options), _Data("test", Path(task.test)), twin)
+        _read(task, models.for_testing(model, options), test, twin)
 
 
 def _for_learning(task: Training, options: Options, inherited: Options) -> Options:
+    wanted = options.keys() & OUTPUTS if task.rank == 0 else set()
+    options = {name: values for name, values in options.items() if name not in OUTPUTS}
     learning = models.for_learning(Path(task.start), options) if task.start else dict(options)
     learning |= models.saving(options) | {"final_regressor": [task.model]}
     if (passes := int(options.get("passes", ["1"])[0])) > 1:
         learning |= {"cache_file": [f"{task.scratch}/cache"], "passes": [str(passes - task.passes_done)]}
+    if passes > 1 or task.nodes > 1:
+        wanted -= {"invert_hash"}  # a cache has no names, and a shard only some
+    learning |= _outputs(task, sorted(wanted))
     if task.passes_done:
         say(f"Resuming after pass {task.passes_done}.")
         learning["preserve_performance_counters"] = []
@@ -97,18 +96,64 @@ def _for_learning(task: Training, options: Options, inherited: Options) -> Optio
     return learning
 
 
-def _run(task: Training, options: Options, data: _Data, twin: Options) -> None:
-    """Have all of `data` read, and say what was wrong with it."""
-    screened = lines.screen(data.file, Path(task.scratch, f"{data.split}.txt"))
-    if data.split == "train" and not screened.has_labels:
-        raise Failure(
-            "empty_data",
-            "No line to train on has a label. Vowpal Wabbit reads `LABEL | FEATURE:VALUE ...`, with a space "
-            "before the bar.",
+def _outputs(task: Training, names: Iterable[str]) -> Options:
+    return {name: [f"{task.output}/{name}.txt"] for name in names}
+
+
+def _name_the_weights(task: Training, testing: Options, twin: Options) -> None:
+    """Only the data has the features' names, so all of it is read once more."""
+    screened = lines.screen(Path(task.train), Path(task.scratch, "train.txt"), twin)
+    ended = _run(testing | _outputs(task, ["invert_hash"]) | {"quiet": []}, screened.file)
+    if ended.status or ended.stopped_reading:
+        raise Failure("vw_error", "Vowpal Wabbit failed to name the weights for --invert_hash. See the log.")
+
+
+def _read(task: Training, options: Options, share: Share, twin: Options) -> None:
+    """Have all of `share` read, and say what was wrong with it."""
+    screened = lines.screen(share.file, Path(task.scratch, f"{share.split}.txt"), twin)
+    if share.split == "train" and not screened.has_labels:
+        raise Failure("empty_data", f"No line to train on has a label. {_how_to_label(twin)}")
+    ended = _run(options, screened.file)
+    if ended.stopped_reading:
+        raise malformed.truncation(share, twin, *ended.stopped_reading)
+    # The library dies without a word when a learner rejects an example, or a connection breaks.
+    first_bad = None
+    if screened.is_doubtful or ended.complaints or ended.status in (-signal.SIGABRT, -signal.SIGSEGV):
+        first_bad = malformed.report(share, twin, Path(task.output))
+    if ended.status == -signal.SIGABRT and "span_server" in options and not first_bad:
+        say("Vowpal Wabbit aborted. Another node may have failed.")
+        time.sleep(_AWAIT_STOP_SECONDS)  # ending now could take the blame from that node
+    if ended.status:
+        how = f"was killed by signal {-ended.status}" if ended.status < 0 else "failed"
+        why = f"The likely cause is {first_bad}" if first_bad else "The log and the warnings may say why."
+        raise Failure("vw_error", f"Vowpal Wabbit {how}. {why}")
+    if ended.met_nan:
+        say(
+            f"{WARNING}Vowpal Wabbit met NaN on the {share.split} split and used 0 instead, so the loss may "
+            "mislead. Look for huge or infinite values, or lower learning_rate."
         )
-    arguments = to_arguments(options | {"data": [str(screened.file)], "log_output": ["stdout"]})
+
+
+def _how_to_label(options: Options) -> str:
+    if forms.form_of(options) is forms.Form.JSON:
+        return "In JSON, Vowpal Wabbit reads an object a line, with `_label` or `_label_cost`."
+    costs = " With these options a label needs a cost, after a colon." if Labels(options).have_costs else ""
+    return f"Vowpal Wabbit reads `LABEL | FEATURE:VALUE ...`, with a space before the bar.{costs}"
+
+
+@dataclass
+class _Ended:
+    status: int = 0
+    complaints: int = 0
+    met_nan: bool = False
+    stopped_reading: tuple[int, str] | None = None
+    """How many examples the parser had read, and why it stopped."""
+
+
+def _run(options: Options, data: Path) -> _Ended:
+    arguments = to_arguments(options | {"data": [str(data)], "log_output": ["stdout"]})
     say(shlex.join(["vw", *arguments]))
-    complaints, met_nan = 0, False
+    ended = _Ended()
     # In a process of its own, since the library holds the interpreter's lock for as long as it trains.
     argv = [sys.executable, "-B", "-s", "-m", f"{__package__}.run"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, errors="replace") as vw:
@@ -117,61 +162,18 @@ def _run(task: Training, options: Options, data: _Data, twin: Options) -> None:
         with vw.stdin:
             json.dump(arguments, vw.stdin)
         for logged in vw.stdout:
-            if ended := _READ_ENDED.match(logged):
+            if found := _READ_ENDED.match(logged):
                 vw.kill()
-                raise _truncated(data, int(ended[1]), ended[2])
-            complaints += bool(_COMPLAINT.match(logged))
-            met_nan |= bool(_NAN.match(logged))
-            if complaints <= _LOGGED_COMPLAINTS:
+                ended.stopped_reading = int(found[1]), found[2]
+                break
+            ended.complaints += bool(_COMPLAINT.match(logged))
+            ended.met_nan |= bool(_NAN.match(logged))
+            if ended.complaints <= _LOGGED_COMPLAINTS:
                 print(logged, end="")
-    if complaints > _LOGGED_COMPLAINTS:
-        print(f"Left out: {complaints - _LOGGED_COMPLAINTS:,} more warnings and errors.")
-    # The library aborts without a word when a learner rejects an example, or a connection breaks.
-    aborted, has_bad_lines = vw.returncode == -signal.SIGABRT, False
-    if screened.has_featureless_lines or complaints or aborted:
-        has_bad_lines = _report_malformed(data, twin, Path(task.output))
-    if aborted and "span_server" in options and not has_bad_lines:
-        say("Vowpal Wabbit aborted. Another node may have failed.")
-        time.sleep(_AWAIT_STOP_SECONDS)  # ending now could take the blame from that node
-    if vw.returncode:
-        how = f"was killed by signal {-vw.returncode}" if vw.returncode < 0 else "failed"
-        raise Failure("vw_error", f"Vowpal Wabbit {how}. The log and the warnings may say why.")
-    if met_nan:
-        say(
-            f"{WARNING}Vowpal Wabbit met NaN on the {data.split} split and used 0 instead, so the loss may "
-            "mislead. Look for huge or infinite values, or lower learning_rate."
-        )
-
-
-def _truncated(data: _Data, index: int, cause: str) -> Failure:
-    with data.file.open(encoding="utf-8") as text:
-        line = next(islice(text, index, None), None)
-    where = f"at {data.place(index)}, {line.strip()!r:.200}" if line else f"the {data.split} split"
-    return Failure("truncated_read", f"Vowpal Wabbit stopped reading {where}: {cause:.500}")
-
-
-def _report_malformed(data: _Data, twin: Options, output: Path) -> bool:
-    """Return whether any is. The program's warnings seldom name their line, so each line is tried."""
-    found: list[str] = []
-    count = total = 0
-    with data.file.open(encoding="utf-8") as text, closing(Learner(twin)) as learner:
-        for total, line in enumerate(text, 1):
-            try:
-                learner.learn(line)
-            except BadLine as cause:
-                count += 1
-                if count <= _LISTED_LINES:
-                    found.append(f"{data.place(total - 1)}, {line.strip()!r:.200}: {cause}")
-    if not found:
-        return False
-    with (output / _LISTING).open("a", encoding="utf-8") as listing:
-        listing.writelines(f"{each}\n" for each in found)
-    scope = "this rank's " if data.stride > 1 else "the "
-    summary = f"{count:,} of {scope}{total:,} {data.split} lines {'is' if count == 1 else 'are'} malformed"
-    if count == total:
-        raise Failure("bad_dataset", f"{summary}. The first is {found[0]}")
-    say(f"{WARNING}{summary}, and the output {_LISTING} has more on that. The first is {found[0]}")
-    return True
+    if ended.complaints > _LOGGED_COMPLAINTS:
+        print(f"Left out: {ended.complaints - _LOGGED_COMPLAINTS:,} more warnings and errors.")
+    ended.status = vw.returncode
+    return ended
 
 
 if __name__ == "__main__":

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
-from trainshed.domain.datasets import TEST_SPLITS, ImageOptions
+from trainshed.domain.datasets import TEST_SPLITS, ImageOptions, ImageShape
 from trainshed.domain.errors import JobFailure
 from trainshed.domain.splitting import split_suggested_by
 from trainshed_worker.archives import Entry, Intake
@@ -18,18 +19,18 @@ from trainshed_worker.programs.preparation.formats.decoding import (
     FORMAT_NAMES,
     MAX_IMAGE_BYTES,
     BrokenImage,
-    Decoded,
     NoImage,
     decode,
 )
 from trainshed_worker.programs.preparation.formats.layout import ADVICE, Layout, Position, bad_layout
 from trainshed_worker.programs.preparation.formats.shapes import Shapes
 from trainshed_worker.programs.preparation.split import Part, Split, is_hidden
-from trainshed_worker.programs.preparation.staging import CHUNK_BYTES, Stage, chunks_of
+from trainshed_worker.programs.preparation.staging import CHUNK_BYTES, Stage, StagedFile, chunks_of
 
 MAX_LABELS = 100_000
 
-_IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m)\Z", re.IGNORECASE)
+IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m)\Z", re.IGNORECASE)
+_TABLE_NAME = re.compile(r"\.([ct]sv|xlsx?|ods)\Z", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,15 @@ class _Folder:
     labels: Counter[str] = field(default_factory=Counter)
 
 
+class Held(NamedTuple):
+    """A sound image on the stage, which has yet to be given its label."""
+
+    start: int
+    size: int
+    shape: ImageShape
+    is_converted: bool
+
+
 class ImagesSplit(Split):
     unit = "images"
 
@@ -64,47 +74,58 @@ class ImagesSplit(Split):
     def take(self, entries: Iterable[Entry]) -> None:
         layout = Layout()
         for entry in entries:
-            if entry.content is None:
-                continue
-            if is_hidden(entry.path):
-                self.warnings.add("Ignored hidden files", entry.place)
-                continue
-            data = _read(entry.content)
-            if decoded := self._decode(entry, data):
-                self._add(entry, layout.locate(entry), data, decoded)
+            if held := self._hold(entry):
+                self._add(held, layout.locate(entry), entry.place)
 
-    def _decode(self, entry: Entry, data: bytes) -> Decoded | None:
-        """What is neither named nor made like an image is not counted as broken."""
-        try:
-            return decode(data, self._imaging.options, self._imaging.max_pixels)
-        except BrokenImage as broken:
-            if isinstance(broken, NoImage) and not _IMAGE_NAME.search(entry.path):
-                self.warnings.add(f"Ignored files that are no {FORMAT_NAMES} images", entry.place)
-            elif self._imaging.options.skip_broken:
-                self.warnings.add("Skipped images that cannot be used", f"{entry.place} ({broken})")
-            else:
-                self._broken.add(f"{entry.place} ({broken})")
+    def _hold(self, entry: Entry) -> Held | None:
+        """None for all but a sound image."""
+        if entry.content is None:
             return None
-
-    def _add(self, entry: Entry, position: Position, data: bytes, decoded: Decoded) -> None:
-        path = f"{position.label}/{position.name}"
+        if is_hidden(entry.path):
+            self.warnings.add("Ignored hidden files", entry.place)
+            return None
+        data = _read(entry.content)
+        try:
+            decoded = decode(data, self._imaging.options, self._imaging.max_pixels)
+        except BrokenImage as broken:
+            self._leave_out(entry, broken)
+            return None
         if decoded.is_only_alpha:
             self.warnings.add(
                 "Images that are blank once their alpha is dropped; save them on a background", entry.place
             )
         if decoded.png is not None:
             self._imaging.intake.charge(f"Once converted, {entry.place}", size=len(decoded.png) - len(data))
-            data, path = decoded.png, path if path.lower().endswith(".png") else f"{path}.png"
+        return Held(*self.stage.hold([decoded.png or data]), decoded.shape, decoded.png is not None)
+
+    def _leave_out(self, entry: Entry, broken: BrokenImage) -> None:
+        """What is neither named nor made like an image is not counted as broken."""
+        if isinstance(broken, NoImage) and _TABLE_NAME.search(entry.path):
+            self.warnings.add(
+                "Ignored tables; labels come only from the CSV of images.labels_file", entry.place
+            )
+        elif isinstance(broken, NoImage) and not IMAGE_NAME.search(entry.path):
+            self.warnings.add(f"Ignored files that are no {FORMAT_NAMES} images", entry.place)
+        elif self._imaging.options.skip_broken:
+            self.warnings.add("Skipped images that cannot be used", f"{entry.place} ({broken})")
+        else:
+            self._broken.add(f"{entry.place} ({broken})")
+
+    def _add(self, held: Held, position: Position, place: str) -> None:
+        path = f"{position.label}/{position.name}"
+        if held.is_converted and not path.lower().endswith(".png"):
+            path += ".png"
         key = split_suggested_by(position.split_folder or "") or self._own_key
         if key not in self._folders:
             self._folders[key] = _Folder(self._name_for(key, position))
-        self.stage.add(f"{key}/{safe_path(path, entry.place)}", entry.place, [data])
-        self._imaging.shapes.add(decoded.shape)
+        file = StagedFile(f"{key}/{safe_path(path, place)}", held.start, held.size, executable=False)
+        self.stage.name(file, place)
+        self._imaging.shapes.add(held.shape)
         self._imaging.labels.add(position.label)
         self._folders[key].labels[position.label] += 1
         self.count += 1
         if len(self._imaging.labels) > MAX_LABELS:
-            raise bad_layout(f"{entry.place} goes past the limit of {MAX_LABELS:,} labels.")
+            raise bad_layout(f"{place} goes past the limit of {MAX_LABELS:,} labels.")
 
     def _name_for(self, key: str, position: Position) -> str:
         """`Training/` gives `train` and `valid/` gives `val`, the names that trainers look for."""

@@ -14,8 +14,11 @@ from trainshed.domain.errors import JobFailure
 from trainshed.domain.splitting import split_suggested_by
 from trainshed_worker.archives import Entry
 
-ADVICE = "Pack the images as LABEL/FILE or SPLIT/LABEL/FILE, in a zip or a tar."
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+ADVICE = (
+    "Pack the images as LABEL/FILE or SPLIT/LABEL/FILE, in a zip or a tar, "
+    "or name a table of their labels with images.labels_file."
+)
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
 class Position(NamedTuple):
@@ -28,6 +31,11 @@ def bad_layout(cause: str) -> JobFailure:
     return JobFailure("bad_layout", f"{cause} {ADVICE}")
 
 
+def require_printable(name: str, place: str) -> None:
+    if CONTROL_CHARACTER.search(name):
+        raise JobFailure("bad_layout", f"{place} has a control character in its name. Rename it.")
+
+
 class Layout:
     """That of one datafile."""
 
@@ -38,8 +46,7 @@ class Layout:
         *above, label, name = ["", *entry.path.split("/")]
         if not label:
             raise bad_layout(f"{entry.place} is in no label's folder.")
-        if _CONTROL_CHARACTER.search(label + name):
-            raise JobFailure("bad_layout", f"{entry.place} has a control character in its name. Rename it.")
+        require_printable(label + name, entry.place)
         split_folder = next(filter(split_suggested_by, reversed(above)), None)
         self._require_beside_the_others(entry, split_suggested_by(split_folder) if split_folder else None)
         # macOS spells `é` as two characters, which must not make a second label.
