@@ -161,15 +161,15 @@ def test_a_dataset_shows_its_counts_by_label(page, user):
     assert_fits_a_narrow_window(page)
 
 
-def test_an_admin_sees_the_workers_until_the_token_is_deleted(page, service, errors):
-    admin = service.admin.new_user(admin=True)
-    sign_in(page, admin)
+def test_any_user_sees_the_workers_until_the_token_is_deleted(page, service, errors):
+    user = service.admin.new_user()
+    sign_in(page, user)
     page.get_by_role("link", name="Workers").click()
     expect(page.get_by_role("row").filter(has_text=service.workers[0].record["id"])).to_contain_text("of 4")
 
-    [token] = admin.get("/v1/tokens")["items"]
-    admin.expect(204, "DELETE", f"/v1/tokens/{token['id']}")
-    page.get_by_label("Token").fill(admin.token)
+    [token] = user.get("/v1/tokens")["items"]
+    user.expect(204, "DELETE", f"/v1/tokens/{token['id']}")
+    page.get_by_label("Token").fill(user.token)
     page.keyboard.press("Enter")
 
     expect(page.locator("form")).to_contain_text("This token is unknown")

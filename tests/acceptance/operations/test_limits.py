@@ -1,6 +1,7 @@
 """A service with little of everything: a 24 MB disk, short logs, a small cache and two pretend GPUs."""
 
 import gzip
+import json
 import sys
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from subprocess import PIPE, Popen
 
 import pytest
 
+from tests.support import predictions
 from tests.support.service import Service
 from tests.support.user import command, python, shell
 from tests.support.waiting import until
@@ -104,7 +106,9 @@ FILL = "cat /dev/zero > $TRAINSHED_CHECKPOINT_DIR/half"
     "script",
     [
         pytest.param(f"{FILL} 2>/dev/null", id="the program fails without a word"),
-        pytest.param(f"{FILL}; rm $TRAINSHED_CHECKPOINT_DIR/half; exit 1", id="it clears up after itself"),
+        pytest.param(
+            f"{FILL}; sleep 1; rm $TRAINSHED_CHECKPOINT_DIR/half; exit 1", id="it clears up after itself"
+        ),
         pytest.param(f"echo begun >&2; sleep 0.2; {FILL}; true", id="it carries on"),
         pytest.param(f"{FILL} 2>/dev/null; yes", id="the log cannot be written"),
     ],
@@ -130,6 +134,14 @@ def test_a_job_does_not_wait_for_a_blob_directory_that_its_own_files_keep_full(a
         b"begun\n",
         [],
     )
+
+
+def test_a_prediction_does_not_wait_for_a_blob_directory_that_its_own_files_keep_full(admin):
+    line = json.dumps({"input": "a", "label": "x" * 900})
+    answer = ["sh", "-c", f"yes '{line}' | head -n 9500 > $TRAINSHED_OUTPUT_DIR/results.jsonl"]
+    job = admin.succeed(shell("echo m > $TRAINSHED_MODEL_DIR/m", predict_command=answer))
+    prediction = predictions.wait(admin, predictions.start(admin, job, admin.upload(b"a", "a")))
+    assert prediction["reason"]["code"] == "disk_full"
 
 
 def test_outputs_that_fit_are_kept_when_something_else_fills_the_disk(admin):
