@@ -33,7 +33,9 @@ class Address:
     @property
     def outside_host(self) -> str:
         """For other machines, if it can be reached from any."""
-        return next(iter(own_addresses()), self._reachable_host) if self.host in _WILDCARDS else self.host
+        if self.host == "0.0.0.0":
+            return next(iter(own_addresses()), LOOPBACK)
+        return socket.gethostname() if self.host == "::" else self.host
 
     def url_at(self, host: str, *, pinned: bool = True) -> str:
         place = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from trainshed.control_plane.messages import Claim, Holding, Orders, Pulse
-from trainshed.domain.errors import Dismissed, Unavailable
+from trainshed.domain.errors import Dismissed, TrainshedError, Unavailable
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import STOP_REQUESTED, WORKER_STOPPED
 from trainshed.structured_logs import log_context
@@ -25,7 +25,7 @@ class Worker:
         self._host, self._plane = host, host.plane
         self._ranks: dict[Claim, Control] = {}
         self._changed = threading.Condition()
-        self._draining = False
+        self._draining = self._has_left = False
         self._leaving = threading.Event()
         self._dismissal: Dismissed | None = None
 
@@ -50,12 +50,13 @@ class Worker:
         with hand_back.reported(self._host.settings, held):
             while not self._say_goodbye():
                 time.sleep(_PAUSE_AFTER_A_FAULT_SECONDS)
+        self._has_left = True
         if self._dismissal is not None:
             raise self._dismissal
 
     def _say_goodbye(self) -> bool:
         """Return whether it may go. With no job left to hand back, it does not wait for the service."""
-        with suppress(Unavailable, Dismissed):
+        with suppress(TrainshedError):
             self._plane.drain()
             with self._changed:
                 self._changed.wait_for(lambda: not self._ranks)
@@ -86,7 +87,7 @@ class Worker:
 
     def _keep_beating(self) -> None:
         reachable = True
-        while True:
+        while not self._has_left:
             with suppress(OSError):  # for health checks; a full disk must not stop the heartbeat
                 if reachable:
                     self._host.settings.worker_alive_file.touch()
@@ -97,7 +98,7 @@ class Worker:
                 self._give_up(dismissal)
                 return
             except Exception as error:  # whatever it is, the jobs must not die of it
-                if reachable:
+                if reachable and not self._has_left:
                     log.warning(
                         "No heartbeat; jobs go on meanwhile: %s (%s)",
                         error,
