@@ -71,7 +71,7 @@ class UploadBody:
 def destination(target: str | os.PathLike[str]) -> Path:
     """A name that ends in a slash means a folder, which `Path` would forget."""
     path = Path(target)
-    if os.fspath(target).endswith("/"):
+    if os.fspath(target).endswith(("/", os.sep)):
         path.mkdir(parents=True, exist_ok=True)
     return path
 

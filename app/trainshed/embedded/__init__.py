@@ -1,6 +1,8 @@
-"""Internal. The whole service on one machine, as the children of one process."""
+"""Internal. The whole service on one machine, as the children of one process.
 
-from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running
-from trainshed.embedded.stack import temporary_server
+Every command imports this to look for a server, so it must load on Windows too, unlike the rest.
+"""
 
-__all__ = ["RunningServer", "TemporaryServer", "find_running", "temporary_server"]
+from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running, require_posix
+
+__all__ = ["RunningServer", "TemporaryServer", "find_running", "require_posix"]

@@ -1,11 +1,12 @@
 """How other commands find the server that runs on a data directory."""
 
-import fcntl
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from importlib.util import find_spec
 
+from trainshed.domain.errors import TrainshedError
 from trainshed.settings import Settings
 
 _RECORD = "server.json"
@@ -23,9 +24,19 @@ class TemporaryServer(RunningServer):
     """One that a command has started for itself. Nobody else reaches it, so no worker will be added."""
 
 
+def require_posix() -> None:
+    if find_spec("fcntl") is None:
+        raise TrainshedError(
+            "The service cannot run on this system. Run it on Linux, or in WSL, "
+            "and use it from here with `trainshed login URL`."
+        )
+
+
 @contextmanager
 def announce(settings: Settings, server: RunningServer) -> Iterator[None]:
     """The record counts only while it is locked, so one that a killed server left misleads nobody."""
+    import fcntl
+
     record = settings.home / _RECORD
     draft = record.with_suffix(".new")
     draft.touch(mode=0o600)
@@ -44,6 +55,8 @@ def find_running(settings: Settings) -> RunningServer | None:
     """The `trainshed up` that serves this data directory, if there is one and it is ready."""
     try:
         with (settings.home / _RECORD).open() as file:
+            import fcntl  # Windows has none, and no record either
+
             try:
                 # Shared, or two commands that look at once would take each other for the server.
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

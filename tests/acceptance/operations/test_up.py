@@ -18,9 +18,10 @@ from tests.support import servers
 from tests.support.ports import reserved_address
 from tests.support.service import outside_environment
 from tests.support.waiting import until
-from trainshed.embedded import address, data_directory, find_running, stack, temporary_server
+from trainshed.embedded import address, data_directory, find_running, stack
 from trainshed.embedded.postgres import Postgres, major_version
 from trainshed.embedded.process import Process, socket_directory
+from trainshed.embedded.stack import temporary_server
 from trainshed.embedded.supervisor import supervised
 from trainshed.runtimes.programs import FETCHED_POSTGRES
 from trainshed.settings import Settings

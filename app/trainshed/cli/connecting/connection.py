@@ -10,6 +10,7 @@ from trainshed.cli.connecting.credentials import Login
 from trainshed.cli.console.terminal import say
 from trainshed.client import Client
 from trainshed.domain.errors import TrainshedError
+from trainshed.embedded import TemporaryServer, find_running, require_posix
 from trainshed.settings import ClientSettings, Settings, load
 
 _RETRY_SECONDS = 15
@@ -29,8 +30,6 @@ def connect(*, patient: bool = False) -> Client:
 
 def outside_url() -> str:
     """Where other machines reach the server that `connect` finds."""
-    from trainshed.embedded import find_running
-
     login, server = _known_server(), find_running(load(Settings))
     assert login is not None
     return server.outside_url if server and server.outside_url and login.is_for(server.url) else login.url
@@ -46,7 +45,8 @@ def connect_or_start() -> Iterator[tuple[Client, Backlog | None]]:
 
         login, backlog = _known_server(), None
         if login is None:
-            from trainshed.embedded import TemporaryServer, temporary_server
+            require_posix()
+            from trainshed.embedded.stack import temporary_server
 
             settings = load(Settings)
             say(f"Starting a server for this run, with its data in {settings.home}")
@@ -89,7 +89,5 @@ def _logins_on_file() -> Iterator[Login]:
     settings = load(Settings)
     if login := credentials.saved(settings.home):
         yield login
-    from trainshed.embedded import find_running  # slow to import
-
     if server := find_running(settings):
         yield Login(server.url, server.token)

@@ -3,17 +3,20 @@
 import signal
 from typing import Self
 
+_HANG_UP: list[signal.Signals] = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
+"""Windows has none."""
+
 
 def stop_signals() -> list[signal.Signals]:
-    is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if is_under_nohup else [signal.SIGHUP])]
+    unless_under_nohup = (each for each in _HANG_UP if signal.getsignal(each) != signal.SIG_IGN)
+    return [signal.SIGINT, signal.SIGTERM, *unless_under_nohup]
 
 
 def raise_on_stop_signals() -> None:
     """Each becomes a KeyboardInterrupt, so that the command cleans up."""
 
     def interrupt(number: int, frame: object) -> None:
-        if number == signal.SIGHUP:  # a closing terminal may send it twice
+        if number in _HANG_UP:  # a closing terminal may send it twice
             signal.signal(number, signal.SIG_IGN)
         raise KeyboardInterrupt
 
@@ -36,7 +39,7 @@ class Interrupt:
             signal.signal(number, handler)
 
     def _note(self, number: int, frame: object) -> None:
-        if number == signal.SIGHUP:  # no sign of impatience: with the terminal gone, nobody waits
+        if number in _HANG_UP:  # no sign of impatience: with the terminal gone, nobody waits
             self._earlier[signal.SIGHUP] = signal.SIG_IGN
         elif self.requested:
             raise KeyboardInterrupt

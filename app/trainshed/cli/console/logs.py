@@ -3,7 +3,8 @@
 import sys
 import threading
 from collections.abc import Iterable, Mapping
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from trainshed.cli.console.terminal import pass_through
 
@@ -30,5 +31,11 @@ def copy_together(logs: Mapping[str, Iterable[bytes]]) -> None:
         # A daemon, so that leaving early does not wait for a silent job.
         threading.Thread(target=copy_one, args=(stream,), daemon=True).start()
     for _ in logs:
-        if error := endings.get():
+        if error := _next_of(endings):
             raise error
+
+
+def _next_of(endings: SimpleQueue[Exception | None]) -> Exception | None:
+    while True:
+        with suppress(Empty):  # on Windows, Ctrl-C cannot end a wait that has no timeout
+            return endings.get(timeout=0.5)
