@@ -7,6 +7,7 @@ from tests.released import source_file
 
 ROOT = Path(__file__).parents[2]
 COMMITTED = ROOT / "docs" / "openapi.json"
+JOB_SCHEMA = ROOT / "docs" / "job.schema.json"
 
 
 def as_text(document):

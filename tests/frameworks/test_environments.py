@@ -9,6 +9,7 @@ import uv
 
 from tests.support import projects
 from tests.support.archives import tar_of
+from tests.support.cli import Cli
 from tests.support.user import command, python, shell
 from tests.support.web import answer
 
@@ -33,6 +34,22 @@ def locked_at_an_old_version(folder, files, loose, lock_command, lock_file):
         projects.write(folder, files | {"pyproject.toml": text})
         subprocess.run([uv.find_uv_bin(), "--no-python-downloads", *lock_command], cwd=folder, check=True)
     return files | {lock_file: (folder / lock_file).read_bytes()}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [projects.UV, projects.POETRY, pytest.param(projects.CONDA, marks=needs_conda), projects.SCRIPT],
+    ids=["uv", "poetry", "conda", "script"],
+)
+def test_a_project_trains_from_its_folder_with_one_command(user, monkeypatch, capfd, tmp_path, files):
+    saves = {
+        "train.py": files["train.py"] + "open('model.toml', 'w').write(tomli_w.dumps({'lr': sys.argv[2]}))"
+    }
+    cli = Cli(monkeypatch, capfd, projects.write(tmp_path, files | saves))
+    cli.act_as(user)
+    assert "Final metrics: ok=1" in cli("run", "--", "python", "train.py", "--lr", "0.1").err
+    saved = {path.name: path.read_text() for path in tmp_path.glob("output/*/output/**/*")}
+    assert saved == {"model.toml": 'lr = "0.1"\n'}
 
 
 def test_a_uv_project_keeps_its_lock_and_its_environment_while_its_own_package_follows_the_code(

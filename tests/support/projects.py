@@ -1,6 +1,7 @@
 """Tiny projects, one for each way to say what to install. Each `train.py` needs `tomli_w`."""
 
 import io
+import subprocess
 import zipfile
 
 TRAIN = "import sys, tomli_w\nprint(sys.prefix)\nprint('metrics: ok=1')\n"
@@ -61,6 +62,11 @@ def write(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder
+
+
+def in_git(folder, line):
+    argv = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *line.split()]
+    return subprocess.run(argv, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
 
 
 def wheel(name):

@@ -15,6 +15,7 @@ from trainshed.cli.console.terminal import sentence
 from trainshed.domain.errors import TrainshedError, Unavailable
 
 _INTERRUPTED = 130
+_FOR_OPERATORS = ("up", "api", "worker", "migrate", "backup", "restore", "runtimes")
 
 # For a flag that has no default, Typer imports Pydantic, which would slow every command's `--help` by half.
 _QUICK = {"default_map": {"help": False, "install_completion": False, "show_completion": False}}
@@ -22,8 +23,9 @@ _QUICK = {"default_map": {"help": False, "install_completion": False, "show_comp
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, context_settings=_QUICK
 )
+for starter in (run.run, run.init):
+    app.command(cls=run.TakesACommand)(starter)
 for command in (
-    run.run,
     predictions.predict,
     login.login,
     login.logout,
@@ -60,11 +62,16 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def trainshed(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
     """A self-hosted REST service for training jobs."""
+    if context.invoked_subcommand in _FOR_OPERATORS:
+        from trainshed.embedded import require_posix
+
+        require_posix()
 
 
 def main() -> NoReturn:

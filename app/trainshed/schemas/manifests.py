@@ -3,6 +3,7 @@ from datetime import datetime
 from pydantic import JsonValue
 
 from trainshed.domain.datasets import DatasetFormat, ImageOptions, LineOptions
+from trainshed.domain.git import GitState
 from trainshed.schemas.common import Document
 from trainshed.schemas.jobs import JobResources
 from trainshed.trainers.registry import Spec
@@ -73,6 +74,8 @@ class Manifest(Document):
     """Datafiles count by their content, so that it is the same on any service."""
     datafiles: dict[str, DatafileRecord]
     """The code, prototxt and other files that the spec names, by its field."""
+    git: GitState | None
+    """The spec's `code_git`: the commit that the code came from, if it was submitted from a repository."""
     params: dict[str, JsonValue]
     nodes: int
     resources: JobResources

@@ -174,6 +174,8 @@ class FixedPaths:
     model: Sequence[str] = ()
     output: Sequence[str] = ()
     """Globs of the files to keep as each."""
+    splits: Mapping[str, str] = field(default_factory=dict)
+    """By the name of a split, what becomes a link to it."""
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ class WorkingDirectory:
             *self._link("data", self._fixed.data, self._data),
             *self._link("checkpoint", self._fixed.checkpoint, self._checkpoint),
         ]
+        for split, folder in self._fixed.splits.items():
+            warnings += self._link(f"splits.{split}", folder, self._data / split)
         self._uploaded = dict(own_files(self._root))
         return warnings
 

@@ -236,6 +236,7 @@ bodies:
     spec_sha256: *sha256
     datafiles:
       code_datafile_id: {id: df_0d93b5e8174ac62f18ea, name: code.tar.gz, size: 2048, sha256: *sha256}
+    git: {commit: 5d1c0a7e93b24f68a0c7d2e41b9f3a6c8e07d512, branch: main, remote: "https://git.example.com/team/churn.git", dirty: false}
     params: *params
     nodes: 1
     resources: *resources

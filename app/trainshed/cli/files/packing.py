@@ -63,6 +63,11 @@ class PackedFolder:
             )
         self.size = sum(len(e.header()) + e.size + e.padding for e in self._entries) + len(_END_OF_ARCHIVE)
 
+    @property
+    def files(self) -> dict[str, int]:
+        """Sizes, by name."""
+        return {entry.name: entry.size for entry in self._entries if stat.S_ISREG(entry.mode)}
+
     def __iter__(self) -> Iterator[bytes]:
         # Small files are gathered, so that a million of them are not three million writes to the socket.
         pending = bytearray()

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -18,7 +19,8 @@ from trainshed.schemas.datafiles import UploadQuery
 from trainshed.schemas.validation import cause_of
 from trainshed.settings import Settings, load
 
-_IGNORED_NAMED = 5
+MAX_UNASKED_BYTES = 250 * 1000**2
+_IGNORED_NAMED = _LARGEST_NAMED = 5
 
 
 def is_datafile_id(typed: str) -> bool:
@@ -42,14 +44,16 @@ class Upload:
     Only code honours `.gitignore`. People keep data out of git, and to train on part of it would go unseen.
     """
 
-    def __init__(self, path: Path, *, is_code: bool = False, name: str | None = None) -> None:
+    def __init__(
+        self, path: Path, *, is_code: bool = False, name: str | None = None, leave_out: Sequence[Path] = ()
+    ) -> None:
         require_uploadable(path)
         self._path = path
         self._content: Iterable[bytes]
         if path.is_dir():
             # The data directory holds tokens, which must not travel with a folder that contains it.
             settings = load(Settings)
-            packed = PackedFolder(path, (settings.home, settings.cache_dir), gitignore=is_code)
+            packed = PackedFolder(path, (settings.home, settings.cache_dir, *leave_out), gitignore=is_code)
             self._content, self._size, self._ignored = packed, packed.size, packed.ignored
             self._name = name or f"{path.resolve().name[:60]}.tar"
         else:
@@ -59,6 +63,30 @@ class Upload:
             UploadQuery(name=self._name)
         except ValidationError as error:
             raise TrainshedError(f"rename {path}: {cause_of(error.errors()[0])}") from None
+
+    @property
+    def files(self) -> dict[str, int]:
+        """Sizes, by name."""
+        return (
+            self._content.files if isinstance(self._content, PackedFolder) else {self._path.name: self._size}
+        )
+
+    def refuse_if_huge(self) -> None:
+        if self._size <= MAX_UNASKED_BYTES:
+            return
+        files, folders = Counter(self.files), Counter[str]()
+        for name, size in files.items():
+            if "/" in name:
+                folders[name.partition("/")[0] + "/"] += size
+        largest = files.most_common(_LARGEST_NAMED) + folders.most_common(1)
+        named = ", ".join(
+            f"{name} ({decimal(size)})" for name, size in sorted(largest, key=lambda each: -each[1])
+        )
+        raise TrainshedError(
+            f"its {len(files):,} files take {decimal(self._size)}, and without a job file the limit is "
+            f"{decimal(MAX_UNASKED_BYTES)}. The largest are {named}. Name data with --data and list the rest "
+            "in .gitignore, or write a job file with `trainshed init`."
+        )
 
     def tell_what_is_ignored(self) -> None:
         if self._ignored:

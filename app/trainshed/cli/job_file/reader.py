@@ -1,7 +1,7 @@
 """Reads a job file, or another request in the same manner, and checks all that can be without a server."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -45,8 +45,13 @@ class Source:
     path: Path
     tree: syntax.Node
     overridden: Sequence[Location] = ()
+    flags: Mapping[Location, str] | None = None
+    """If the file is only a draft from a command line: what each field was typed as."""
 
     def error(self, *mistakes: tuple[Location, str]) -> TrainshedError:
+        if self.flags is not None:
+            causes = (f"{self._flag(place)}: {cause}" for place, cause in mistakes[:_MISTAKES_SHOWN])
+            return TrainshedError("; ".join(causes), code="invalid_job_file")
         found = sorted((self._line(place), field_name(place), cause) for place, cause in mistakes)
         shown = [
             ": ".join(filter(None, (f"line {line}" if line else "--param", field, cause)))
@@ -55,6 +60,13 @@ class Source:
         if len(shown) > _MISTAKES_SHOWN:
             shown[_MISTAKES_SHOWN:] = [f"and {len(shown) - _MISTAKES_SHOWN} more"]
         return TrainshedError(f"{self.path}, {'; '.join(shown)}", code="invalid_job_file")
+
+    def _flag(self, place: Location) -> str:
+        for field, flag in (self.flags or {}).items():
+            if place[: len(field)] == field:
+                is_named = flag in ("--env", "--param") and len(place) > len(field)
+                return f"{flag} {place[len(field)]}" if is_named else flag
+        return field_name(place) or "The job"
 
     def _line(self, place: Location) -> int:
         is_overridden = any(place[: len(each)] == each for each in self.overridden)
@@ -97,7 +109,16 @@ def read(path: Path, kind: Kind | None = None, params: Sequence[str] = ()) -> Jo
         raise TrainshedError(
             f"{path}, line {mistake.line}: {mistake.cause}", code="invalid_job_file"
         ) from None
+    return _check(source, kind, values, params)
 
+
+def read_draft(text: str, flags: Mapping[Location, str]) -> JobFile:
+    """As if it were the current folder's job.yaml."""
+    source = Source(Path("job.yaml"), syntax.parse(text), flags=flags)
+    return _check(source, "job", _mapping_at(to_json(source.tree)), ())
+
+
+def _check(source: Source, kind: Kind, values: dict[str, Any], params: Sequence[str]) -> JobFile:
     typed_paths = {place: put(values, place, _ID_TO_COME) for place in list(_local_fields(values))}
     request = _validate(source, kind, values)
     if params:
@@ -189,7 +210,8 @@ def _local_path(source: Source, location: Location, typed: str) -> Path:
     try:
         require_uploadable(path)
     except OSError as error:
-        cause = f"{path}: {error.strerror}; paths start at the job file's folder"
+        hint = "" if source.flags else "; paths start at the job file's folder"
+        cause = f"{path}: {error.strerror}{hint}"
         raise source.error((location, cause)) from None
     except TrainshedError as error:
         raise source.error((location, error.message)) from None

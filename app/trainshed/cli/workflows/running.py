@@ -20,9 +20,12 @@ from trainshed.domain.errors import TrainshedError
 
 
 def create(path: Path, kind: reader.Kind | None, params: Sequence[str], as_json: bool) -> None:
+    submit(reader.read(path, kind, params), as_json)
+
+
+def submit(job_file: reader.JobFile, as_json: bool) -> None:
     """Make the file's request, and leave it to the server."""
     raise_on_stop_signals()
-    job_file = reader.read(path, kind, params)
     submission = Submission(job_file)
     with connect(patient=True) as client, submission.staged(client), Interrupt():
         created = submission.submit(_resource(client, job_file.kind).create)
@@ -38,9 +41,8 @@ def dry_run(path: Path, params: Sequence[str], as_json: bool) -> None:
     output.brief(answer, f"The job is valid, and {outlook}", as_json)
 
 
-def run(path: Path, params: Sequence[str], folder: Path | None, as_json: bool) -> None:
+def run(job_file: reader.JobFile, folder: Path | None, as_json: bool) -> None:
     raise_on_stop_signals()
-    job_file = reader.read(path, None, params)
     submission = Submission(job_file)
     if folder:
         results.require_replaceable(folder)

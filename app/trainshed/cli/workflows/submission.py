@@ -3,10 +3,13 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, TypeVar
 
 from trainshed.cli.console.terminal import progress_bar, say
+from trainshed.cli.files import git
 from trainshed.cli.files.uploads import Upload
 from trainshed.cli.job_file.reader import JobFile, put
 from trainshed.cli.job_file.values import Location
@@ -129,9 +132,24 @@ class Submission:
 
     def _plan(self, path: Path, is_code: bool, field: Location) -> Upload:
         try:
-            return Upload(path, is_code=is_code)
+            return (
+                self._plan_code(path, reduce(getitem, field[:-1], self._request)) if is_code else Upload(path)
+            )
         except TrainshedError as error:
             raise self._file.source.error((field, error.message)) from None
+
+    def _plan_code(self, path: Path, spec: dict[str, Any]) -> Upload:
+        fixed = spec.get("paths") or {}
+        replaced_by_data = filter(None, [fixed.get("data"), *fixed.get("splits", {}).values()])
+        upload = Upload(path, is_code=True, leave_out=[path / folder for folder in replaced_by_data])
+        if self._file.source.flags:  # nobody has written down that all of this is meant
+            upload.refuse_if_huge()
+            name = spec.get("environment_file")
+            if name and name not in upload.files:
+                raise TrainshedError(f"{name} would not be uploaded. Take it out of .gitignore.")
+        if "code_git" not in spec and (state := git.state_of(path, upload.files)):
+            spec["code_git"] = state.model_dump(mode="json")
+        return upload
 
     def _visibility(self, fields: list[Location]) -> str | None:
         """The dataset's for its files, else the job's. `private` wins a tie."""

@@ -113,6 +113,7 @@ class Manifest(Answer):
     spec: Fields | None
     spec_sha256: str
     datafiles: dict[str, Fields]
+    git: Fields | None = None
     params: Fields
     nodes: int
     resources: Fields

@@ -34,11 +34,13 @@ def get(backend: Backend, caller: Caller, job_id: str) -> Manifest:
             field: _datafile(caller, tx.get_one(DatafileRow, id))
             for field, id in TRAINERS[spec.trainer].datafiles(spec).items()
         }
+        shown = spec if job.owns_solver or access.may_see(caller, solver) else None
         return Manifest.from_row(
             training_jobs.documents(tx, [job])[0],
             job_id=job.id,
             trainer=spec.trainer,
-            spec=spec if job.owns_solver or access.may_see(caller, solver) else None,
+            spec=shown,
+            git=getattr(shown, "code_git", None),
             spec_sha256=_spec_sha256(spec, files),
             datafiles=files,
             dataset=_dataset(tx, caller, tx.get_one(DatasetRow, job.dataset_id)) if job.dataset_id else None,
@@ -56,6 +58,7 @@ def _datafile(caller: Caller, row: DatafileRow) -> DatafileRecord:
 def _spec_sha256(spec: Spec, files: Mapping[str, DatafileRecord]) -> str:
     # Without the defaults, a field that a later release adds changes no hash.
     fields = spec.model_dump(mode="json", exclude_defaults=True)
+    fields.pop("code_git", None)  # the same code is the same, whichever commit it came from
     fields |= {field: file.sha256 for field, file in files.items()}
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 

@@ -1,11 +1,13 @@
 """What a user writes to describe a `command` solver."""
 
+from itertools import combinations
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from trainshed.domain.fields import Id, Storable, Strict, Text
+from trainshed.domain.fields import Id, Name, Storable, Strict, Text
+from trainshed.domain.git import GitState
 from trainshed.trainers.command.environment import EnvironmentSpec
 from trainshed.trainers.command.flags import FlagStyle
 from trainshed.trainers.metric_lines import MetricName, MetricRegex
@@ -47,6 +49,8 @@ class Paths(Strict):
 
     data: FolderPath | None = None
     """This folder is then the dataset's, with a folder for each split."""
+    splits: dict[Name, FolderPath] = Field(default={}, max_length=32)
+    """By the name of a split, the folder that is then that split."""
     checkpoint: FolderPath | None = None
     """This folder is then the checkpoint folder."""
     model: list[Glob] = Field(default=[], max_length=100)
@@ -56,10 +60,14 @@ class Paths(Strict):
 
     @model_validator(mode="after")
     def _folders_are_apart(self) -> Self:
-        if self.data and self.checkpoint:
-            data, checkpoint = PurePosixPath(self.data), PurePosixPath(self.checkpoint)
-            if data.is_relative_to(checkpoint) or checkpoint.is_relative_to(data):
-                raise ValueError("`data` and `checkpoint` must be two folders, with neither inside the other")
+        folders = {"data": self.data, "checkpoint": self.checkpoint}
+        folders |= {f"splits.{split}": folder for split, folder in self.splits.items()}
+        named = [(field, PurePosixPath(folder)) for field, folder in folders.items() if folder]
+        for (field, one), (other_field, other) in combinations(named, 2):
+            if one.is_relative_to(other) or other.is_relative_to(one):
+                raise ValueError(
+                    f"`{field}` and `{other_field}` must be two folders, with neither inside the other"
+                )
         return self
 
 
@@ -73,6 +81,8 @@ class _Program(Strict):
     """
     code_datafile_id: Id | None = None
     """An archive or single file, which becomes the working directory."""
+    code_git: GitState | None = None
+    """Where that code came from, for the manifest. The command line fills it in."""
 
 
 # Pydantic lists the last base's fields first, so documents begin with the program.

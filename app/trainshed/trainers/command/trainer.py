@@ -40,6 +40,9 @@ class CommandTrainer:
         arguments = Arguments(recipe.spec, recipe.params, ANY_SITE)
         arguments.for_training()
         arguments.env()
+        for split in recipe.spec.paths.splits if recipe.spec.paths else ():
+            if recipe.dataset is None or split not in recipe.dataset.splits:
+                raise InvalidInput("spec.paths.splits", f"the job has no dataset with a split {split!r}")
 
     def plan(self, recipe: Recipe[CommandSpec], site: Site) -> Plan:
         spec = recipe.spec
