@@ -9,7 +9,8 @@ archives/data-directory.tar.xz    what `trainshed up` left when it was stopped
 Each of the last two has `answers.json`: what the release itself answered when it opened that data.
 
 Postgres's own files are large, and fit only one major version and processor. So the data directory has a
-`pg_dump` in their place, from which the test builds them. Its other files are as the release wrote them.
+`pg_dump` in their place, from which the test builds them. Its other files are as the release wrote them,
+less the logs of its processes.
 """
 
 import tarfile
