@@ -71,7 +71,9 @@ def _read_counts(task: Prediction, model: LdaModel, files: dict[str, Path]) -> t
     vocabulary_size = model.num_terms if task.has_vocabulary else None
 
     def documents_in(path: Path) -> Iterator[tuple[int, Document]]:
-        with path.open(encoding="utf-8", errors="replace") as lines:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            # A longer line comes in pieces, of which the first is malformed.
+            lines = iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), "")
             yield from counts.read(lines, task.corpus_format, vocabulary_size)
 
     total, faults = 0, {}
