@@ -1,6 +1,7 @@
 import math
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,7 +42,25 @@ def test_what_is_no_number_is_warned_of_rather_than_misread(pair):
 
 
 @pytest.mark.parametrize(
-    "prefix", ["10%|#   | 1/9 [00:01, 4.5it/s]", "INFO:root:", "12:00 - INFO - ", "[rank 0] "]
+    "prefix",
+    [
+        *(
+            "10%|#   | 1/9 [00:01, 4.5it/s]",
+            "INFO:root:",
+            "12:00 - INFO - ",
+            "[rank 0] ",
+            "INFO:metrics:",
+            "the '90s run | ",
+        ),
+        *("2026-01-05 09:30:02,114 INFO ", "2026-01-05 09:30:02,114 ", "09:30:02 INFO trainer ", "__main__ "),
+        *(
+            "[09:30:02] INFO     ",
+            "I0105 09:30:02.114 77 train.py:12] ",
+            "(worker pid=7) ",
+            "info > ",
+            "root ",
+        ),
+    ],
 )
 def test_a_progress_bar_or_a_logger_s_prefix_may_come_first(prefix):
     assert MetricLines({}).read(f"{prefix}metrics: loss=3\n") == [Point("loss", 3)]
@@ -60,3 +79,97 @@ def test_an_expression_captures_each_match_and_never_spans_lines():
 
 def test_an_expression_that_would_backtrack_for_ever_ends():
     assert MetricLines({"x": r"(?:a+)+b(\d)"}).read("a" * 50_000 + "\n") == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"level": "info", "message": "metrics: loss=3", "line": 7}',
+        'level=info msg="metrics: loss=3" rank=0',
+        "[09:30:02] INFO     metrics: loss=3          train.py:12",
+    ],
+)
+def test_a_logger_may_put_more_after_the_message(line):
+    reader = MetricLines({})
+    assert (reader.read(f"{line}\n"), list(reader.warnings)) == ([Point("loss", 3)], [])
+
+
+@pytest.mark.parametrize("prefix", ["09:30:02 INFO validation ", "INFO - epoch's average ", "best-"])
+def test_a_word_of_the_message_is_not_taken_for_the_logger_s(prefix):
+    reader = MetricLines({})
+    assert reader.read(f"{prefix}metrics: loss=3\n") == []
+    assert "Ignored a `metrics:` that follows" in reader.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '    print(f"metrics: step={step} loss={loss:.4f}")',
+        "    log.info('[%d] metrics: loss=%s', rank, loss)",
+        '    f"\\nmetrics: loss={loss} " f"metrics: a=1"',
+        "    def report(step, metrics: dict = None):",
+        "Message: 'metrics: loss=%d'",
+        "+ echo 'metrics: loss=3'",
+    ],
+)
+def test_a_line_that_a_traceback_quotes_is_neither_read_nor_warned_of(line):
+    reader = MetricLines({})
+    assert (reader.read(f"{line}\n"), reader.warnings) == ([], ())
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"loss=([0-9.]+(e-?[0-9]+)?)",
+        r"[(\]]?\(?\Q(\E?(?i)(?:LOSS)=(?P<x>(\d)[[:alnum:]()-]+)",
+        r"=(?P<step>\S+)",
+    ],
+)
+def test_the_outer_group_is_the_value(pattern):
+    reader = MetricLines({"loss": pattern})
+    assert (reader.read("loss=7e-05\n"), reader.warnings) == ([Point("loss", 7e-05)], ())
+
+
+def test_a_group_named_step_gives_the_step_and_the_progress():
+    reader = MetricLines({"loss": r"(?:iter (?P<step>(\S)+): )?loss (\S+)"})
+    assert reader.read("iter 250: loss 2.5\nloss 2\niter x: loss 1\n") == [
+        Point("loss", 2.5, 250),
+        Point("loss", 2),
+    ]
+    assert reader.progress == Progress(250)
+    assert "'x', which is not a step" in reader.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "printed", "recorded"),
+    [
+        (r"loss=([0-9.]+)", "7e-05", 7e-05),
+        (r"loss=(\d+)", "1.5", 1),
+        (r"loss.*?([0-9.]+)", "-0.5", 0.5),
+        (r"loss.*([0-9.]+)", "0.25", 5),
+    ],
+)
+def test_a_match_that_cuts_a_number_short_gets_one_warning(pattern, printed, recorded):
+    reader = MetricLines({"loss": pattern})
+    assert reader.read(f"loss={printed}\n" * 2) == [Point("loss", recorded)] * 2
+    [warning] = reader.warnings
+    assert "cut a number short" in warning
+
+
+@pytest.mark.parametrize("line", ["epoch-3.", "epoch 3/10", "epoch=3epochs", "epoch,3,0.5"])
+def test_a_whole_number_is_not_taken_for_a_cut_one(line):
+    reader = MetricLines({"epoch": r"epoch.(\d+)"})
+    assert (reader.read(f"{line}\n"), reader.warnings) == ([Point("epoch", 3)], ())
+
+
+def test_the_trainer_s_dicts_get_a_warning_with_expressions_that_read_them():
+    printed = "{'loss': 5e-05, 'epoch': 1.0}\n{'eval_loss': '0.4', 'epoch': '1'}\n"
+    reader = MetricLines({})
+    assert reader.read(printed) == []
+    [warning] = reader.warnings
+
+    advised = MetricLines(yaml.safe_load(warning.partition("the spec: ")[2])["metrics"])
+    assert (advised.read(printed), advised.warnings) == ([Point("loss", 5e-05), Point("eval_loss", 0.4)], ())
+
+    reader.read("metrics: loss=1\n" + printed)
+    assert reader.warnings == []

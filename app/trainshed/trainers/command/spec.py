@@ -10,7 +10,8 @@ from trainshed.domain.fields import Id, Name, Storable, Strict, Text
 from trainshed.domain.git import GitState
 from trainshed.trainers.command.environment import EnvironmentSpec
 from trainshed.trainers.command.flags import FlagStyle
-from trainshed.trainers.metric_lines import MetricName, MetricRegex
+from trainshed.trainers.metric_expressions import MetricRegex
+from trainshed.trainers.metric_lines import MetricName
 from trainshed.trainers.protocol import Launcher
 
 
@@ -91,7 +92,10 @@ class CommandSpec(EnvironmentSpec, _Program):
     secrets: list[VariableName] = Field(default=[], max_length=50)
     """Names of secrets of the user who submits the job, each of which becomes a variable."""
     metrics: dict[MetricName, MetricRegex] = Field(default={}, max_length=100)
-    """For each metric, an RE2 expression whose one group captures its value in a line of output."""
+    """For each metric, an RE2 expression whose outer group captures its value in a line of output.
+
+    A further group named `step` captures its step.
+    """
     params_as_flags: bool = False
     """Append `--name value` for each param that has no placeholder."""
     flag_style: FlagStyle | None = None
