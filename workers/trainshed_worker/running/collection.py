@@ -56,6 +56,8 @@ def _add(listing: Listing, matched: Listing) -> None:
 def read_result(workspace: Workspace, staged: Staged, mask: Mask) -> JsonValue:
     """Raises ValueError if there is a result file, but it will not do."""
     file = job_files.find(workspace.job, staged.result_file)
+    if file is None and staged.working_directory:
+        file = staged.working_directory.outputs().files.get(staged.result_file.name)
     if file is None:
         return None
     if file.fingerprint.size > staged.max_result_bytes:

@@ -18,10 +18,11 @@ _POLL_SECONDS = 0.5
 
 
 class Standing:
-    """A line whenever the state changes and, on a terminal, a bar."""
+    """A line whenever the state changes or a warning comes and, on a terminal, a bar."""
 
     def __init__(self, bar: Bar, heading: str | None = None) -> None:
         self._bar, self._heading, self._status = bar, heading, Status()
+        self._warned: set[str] = set()
 
     def show(self, work: Work) -> None:
         state = self._heading or work.state.capitalize()
@@ -29,6 +30,11 @@ class Standing:
             state += f", attempt {work.attempt}"
         detail = work.reason.message if work.reason else (getattr(work, "phase", "") or "").replace("_", " ")
         self._status.show(f"{state}: {detail}" if detail else state)
+        # Now, and not only at the end, since a warning may say why the job will hang.
+        for warning in work.warnings if isinstance(work, TrainingJob) else ():
+            if warning not in self._warned:
+                self._warned.add(warning)
+                say(f"Warning: {warning}")
         if progress := _progress(work):
             count = "/".join(str(each) for each in (progress.step, progress.total) if each is not None)
             self._bar.show(progress.step, progress.total, f"{count}  {_figures(work)}")

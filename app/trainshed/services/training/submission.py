@@ -24,7 +24,7 @@ from trainshed.services.training import solvers, training_jobs
 from trainshed.services.webhooks import webhooks
 from trainshed.store.database import Transaction
 from trainshed.store.tables import DatafileRow, Owned, SolverRow, TrainingJobRow, UserRow
-from trainshed.trainers.registry import TRAINERS, Spec
+from trainshed.trainers.registry import TRAINERS, Spec, early_warnings
 
 MAX_PARAMS = 500
 """Each is a variable, and bubblewrap takes only 9,000 arguments in all."""
@@ -156,6 +156,7 @@ def _row(backend: Backend, caller: Caller, request: JobRequest, resolved: _Resol
         owns_solver=request.solver is not None,
         dataset_id=dataset.id if dataset else None,
         params=resolved.params,
+        warnings=early_warnings(resolved.spec, resolved.params),
         seconds_left=request.timeout_seconds,
         needs=needs(caller, resolved.spec, request.nodes),
     )
