@@ -1,8 +1,12 @@
 """Programs that assume a laptop: fixed paths, their own launcher, a dataset that they may write to."""
 
+import json
+
 import pytest
 
 from tests.support.archives import files_in_tar, zip_of
+from tests.support.cli import Cli
+from tests.support.manual import ROOT
 from tests.support.projects import wheel
 from tests.support.user import command, shell
 from tests.support.waiting import until
@@ -22,6 +26,7 @@ rows.write_text("cleaned")
 
 os.makedirs("out", exist_ok=True)
 pathlib.Path("curve.png").write_text("plot")
+pathlib.Path("result.json").write_text("[1]")
 if not args.resume:
     for epoch in (9, 12):
         pathlib.Path(f"out/epoch-{epoch}.pt").write_text(str(epoch))
@@ -41,13 +46,13 @@ def test_a_script_with_fixed_paths_resumes_and_its_files_are_kept_where_they_bel
         flag_style="argparse",
         writable_data=True,
         resume_args=["--resume", "{{checkpoint.latest}}"],
-        paths={"data": "data", "checkpoint": "out", "model": ["out/final.pt"], "output": ["*.png"]},
+        paths={"data": "data", "checkpoint": "out", "model": ["out/final.pt"], "output": ["*.png", "*.json"]},
     )
     job = user.succeed(solver, dataset_id=dataset["id"], params={"amp": True}, max_retries=1)
 
     assert files_in_tar(user.model(job)) == {"out/final.pt": b"epoch-12.pt"}
     assert user.artifact(job, "output/curve.png") == b"plot"
-    assert job["warnings"] == []
+    assert (job["result"], job["warnings"]) == ([1], [])
 
 
 def test_a_model_in_the_working_directory_is_kept_and_each_mistake_is_named(user):
@@ -99,3 +104,40 @@ def test_a_job_that_has_lightning_and_no_launcher_is_warned_while_it_runs(user):
 def test_each_node_knows_its_number(user):
     job = user.succeed(shell("echo $NODE_RANK ${LOCAL_RANK-unset}", launcher="none"), nodes=2)
     assert [user.log(job, rank=rank) for rank in (0, 1)] == [b"0 unset\n", b"1 unset\n"]
+
+
+def test_a_warning_is_there_on_submission_and_waiting_for_the_job_shows_it(
+    user, monkeypatch, capfd, tmp_path
+):
+    job = user.submit(command("sh", "-c", "sleep 600", params_as_flags=True), params={"lr": 0.003})
+    [warning] = job["warnings"]
+    assert "flags go to the shell" in warning
+
+    until(lambda: user.job(job)["phase"] == "training")
+    cli = Cli(monkeypatch, capfd, tmp_path)
+    cli.act_as(user)
+    shown = cli("jobs", "wait", job["id"], "--timeout", "0.5", status=124).err
+    user.cancel(job)
+    assert shown.count(f"Warning: {warning}") == 1
+
+
+def test_the_sagemaker_example_reads_its_config_files(user, service, monkeypatch, capfd, tmp_path):
+    if service.workers[0].record["isolation"] == "none":
+        pytest.skip("/opt/ml needs a sandbox")
+    cli = Cli(monkeypatch, capfd, tmp_path)
+    cli.act_as(user)
+    job = user.wait(cli.json("jobs", "create", str(ROOT / "examples/sagemaker/job.yaml")))
+
+    assert (job["state"], job["warnings"]) == ("succeeded", []), job["reason"]
+    assert user.log(job).startswith(b"algo-1 of ['algo-1'], with the channels ['train', 'validation']\n")
+    assert 0 < job["metrics"]["validation:mse"] < 1e-4
+    assert json.loads(user.artifact(job, "model/model.json")) == {
+        "slope": pytest.approx(3, abs=0.01),
+        "intercept": pytest.approx(1, abs=0.01),
+        "hyperparameters": {"epochs": "20", "learning-rate": "0.1", "fit-intercept": "true"},
+    }
+
+
+@pytest.mark.parametrize(("page", "example"), [("sagemaker", "sagemaker"), ("pytorch", "pytorch-script")])
+def test_a_page_shows_the_job_file_that_is_tested(page, example):
+    assert (ROOT / "examples" / example / "job.yaml").read_text() in (ROOT / f"docs/{page}.md").read_text()
