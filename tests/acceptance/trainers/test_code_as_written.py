@@ -101,8 +101,17 @@ def test_a_job_that_has_lightning_and_no_launcher_is_warned_while_it_runs(user):
     assert "`launcher: none`" in warning
 
 
-def test_each_node_knows_its_number(user):
-    job = user.succeed(shell("echo $NODE_RANK ${LOCAL_RANK-unset}", launcher="none"), nodes=2)
+def test_each_node_knows_its_number_and_only_the_first_must_leave_outputs(user):
+    paths = {"output": ["*.png"]}
+    job = user.succeed(
+        shell(
+            "echo $NODE_RANK ${LOCAL_RANK-unset}; [ $NODE_RANK = 1 ] || touch a.png",
+            launcher="none",
+            paths=paths,
+        ),
+        nodes=2,
+    )
+    assert job["warnings"] == []
     assert [user.log(job, rank=rank) for rank in (0, 1)] == [b"0 unset\n", b"1 unset\n"]
 
 

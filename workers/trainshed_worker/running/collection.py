@@ -19,7 +19,10 @@ from trainshed_worker.staging.working_directory import listed
 def find_outputs(workspace: Workspace, staged: Staged, *, expects_model: bool) -> Listing:
     listing = job_files.list_folder(workspace.job, workspace.paths().output)
     if directory := staged.working_directory:
-        _add(listing, directory.outputs())
+        matched = directory.outputs()
+        if not expects_model:  # another rank, or a job that was cut short, need not have written them
+            matched.warnings.clear()
+        _add(listing, matched)
         listing.warnings += directory.lost_link_warnings()
         if expects_model and not _has_model(workspace, staged):
             directory.rescue(listing)
