@@ -8,7 +8,7 @@ FROM python:3.11-slim-bookworm
 # bubblewrap is the jobs' sandbox. Many machine-learning wheels need libgomp, and `git+` requirements need git.
 # curl serves the health check, and socat the S3 gateway of docker-compose.yml.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap curl git libgomp1 socat \
+    && apt-get install --yes --no-install-recommends bubblewrap curl git libgomp1 skopeo socat umoci \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --create-home trainshed \
     && install --directory --owner trainshed --group trainshed --mode 700 /var/lib/trainshed /var/cache/trainshed

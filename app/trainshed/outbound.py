@@ -4,6 +4,7 @@ This is httpcore, the layer beneath httpx: it lets us choose the address, and it
 .netrc, cookies or redirects, each of which could carry a request past the rule.
 """
 
+import math
 import socket
 import ssl
 import time
@@ -97,6 +98,16 @@ def request(
             message = f"The certificate of {url.host} cannot be trusted: {cause.verify_message}"
             raise RequestFailed(message, code="certificate_refused") from None
         raise Interrupted(f"The connection to {url.host} failed: {error}.") from None
+
+
+def connect(host: str, port: int, allowed_networks: Sequence[Network]) -> socket.socket:
+    """For a caller that passes on another program's bytes. Raises only RequestFailed."""
+    try:
+        stream = _Network(allowed_networks, math.inf).connect_tcp(host, port)
+    except (httpcore.ConnectError, httpcore.ConnectTimeout) as error:
+        raise Interrupted(f"The connection to {host} failed: {error}.") from None
+    connection: socket.socket = stream.get_extra_info("socket")
+    return connection
 
 
 def _seconds_until(deadline: float) -> float:

@@ -78,6 +78,8 @@ class Settings(_FromEnvironment):
     data_roots: Annotated[tuple[str, ...], NoDecode] = ()
     allowed_networks: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
     import_timeout_seconds: float = Field(default=6 * 3600, gt=0)
+    max_image_bytes: int = Field(default=50 * GIB, gt=0)
+    insecure_registries: Annotated[tuple[str, ...], NoDecode] = ()
 
     lease_seconds: float = Field(default=60, ge=2)
     stop_grace_seconds: float = Field(default=30, ge=0)
@@ -91,6 +93,7 @@ class Settings(_FromEnvironment):
     max_log_bytes: int = Field(default=4 * GIB, ge=1024)
     max_dataset_cache_bytes: int = Field(default=100 * GIB, ge=0)
     max_environment_cache_bytes: int = Field(default=50 * GIB, ge=0)
+    max_image_cache_bytes: int = Field(default=100 * GIB, ge=0)
 
     sandbox: bool = True
     allow_unsandboxed: bool = False
@@ -103,7 +106,13 @@ class Settings(_FromEnvironment):
     lda_dir: AbsolutePath | None = None
 
     @field_validator(
-        "secret_key", "data_roots", "allowed_networks", "sandbox_paths", "job_variables", mode="before"
+        "secret_key",
+        "data_roots",
+        "allowed_networks",
+        "insecure_registries",
+        "sandbox_paths",
+        "job_variables",
+        mode="before",
     )
     @classmethod
     def _split_commas(cls, value: object) -> object:

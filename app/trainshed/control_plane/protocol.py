@@ -52,6 +52,9 @@ class ControlPlane(Protocol):
     def meet(self, claim: Claim, port: int | None, is_staged: bool) -> Meeting:
         """For a rank of a gang. Rank 0 names the port at which the others will reach it."""
 
+    def pin_image(self, claim: Claim, digest: str) -> str:
+        """Return the digest to run: the first that any rank of the job, or of its sweep, has offered."""
+
     def report(self, claim: Claim, report: Report) -> None: ...
 
     def checkpoint(self, claim: Claim, saved: Checkpoint | None, unused: Sequence[str]) -> None:

@@ -85,6 +85,8 @@ class Limits:
     max_unpacked_bytes: int
     max_archive_entries: int
     max_image_pixels: int
+    max_image_bytes: int
+    insecure_registries: tuple[str, ...]
     allowed_networks: tuple[IPvAnyNetwork, ...]
     data_roots: DataRoots
 
@@ -93,6 +95,18 @@ class Limits:
         values = {each.name: getattr(settings, each.name) for each in fields(cls)}
         values["data_roots"] = data_roots
         return cls(**values)
+
+
+@dataclass(frozen=True)
+class ImageAccess:
+    """For a job whose spec names an image."""
+
+    pinned: str | None = None
+    """The digest that an earlier attempt, rank or trial found."""
+    trained_on: str | None = None
+    """For a prediction, the digest that made its model. Its user has yet to show that they may pull it."""
+    login: str | None = field(default=None, repr=False)
+    """USER:PASSWORD for the registry."""
 
 
 @dataclass(frozen=True)
@@ -105,3 +119,4 @@ class Assignment:
     work: Work
     checkpoint: Checkpoint
     secrets: Mapping[str, str] = field(repr=False)
+    image: ImageAccess = ImageAccess()

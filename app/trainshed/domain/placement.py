@@ -16,6 +16,7 @@ _LACKING = {
     Ability.CAFFE: "a worker that has Caffe: Linux on x86-64, or TRAINSHED_CAFFE_DIR",
     Ability.VW: "a worker for whose Python there is a Vowpal Wabbit, or TRAINSHED_VW_DIR",
     Ability.LDA: "a worker for whose Python there is a gensim, or TRAINSHED_LDA_DIR",
+    Ability.IMAGES: "a worker that can run images, which takes umoci and a sandbox (see its log)",
 }
 
 

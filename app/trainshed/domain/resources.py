@@ -13,6 +13,7 @@ class Ability(StrEnum):
     CAFFE = "caffe"
     VW = "vw"
     LDA = "lda"
+    IMAGES = "images"
 
 
 class Resources(NamedTuple):

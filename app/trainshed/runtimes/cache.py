@@ -55,9 +55,13 @@ def ensure_built(
 
 
 def record_size(directory: Path) -> None:
+    _beside(directory, "complete").write_text(str(disk_usage(directory)))
+
+
+def disk_usage(directory: Path) -> int:
     # What du cannot read, it leaves out of the total that it still prints.
     usage = subprocess.run(["du", "-sk", directory], capture_output=True).stdout
-    _beside(directory, "complete").write_text(str(int(usage.split()[0]) * 1024 if usage else 0))
+    return int(usage.split()[0]) * 1024 if usage else 0
 
 
 @contextmanager

@@ -20,6 +20,17 @@ def bubblewrap(settings: Settings) -> Path:
     return _on_path("bwrap") or conda.prefix(settings, "bubblewrap") / "bin" / "bwrap"
 
 
+def skopeo(settings: Settings) -> Path:
+    return (_on_path("skopeo") or conda.prefix(settings, "skopeo") / "bin" / "skopeo").resolve()
+
+
+def umoci() -> Path:
+    """conda-forge has none."""
+    if found := _on_path("umoci"):
+        return found.resolve()
+    raise conda.NotPackaged("umoci is not on the PATH. Install it with this system's package manager.")
+
+
 def redis_server(settings: Settings) -> Path:
     installed = _on_path("valkey-server") or _on_path("redis-server")
     return installed or conda.prefix(settings, "valkey-server") / "bin" / "valkey-server"

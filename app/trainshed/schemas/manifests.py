@@ -86,6 +86,8 @@ class Manifest(Document):
     attempts: int
     """With more than one, it may have gone on from a checkpoint of its own."""
     runtime: RuntimeRecord
+    image_digest: str | None
+    """What the spec's `image` stood for. Write it after the image's name and an @ to run the same again."""
     labels: list[str]
     metrics: dict[str, float | None]
     model_sha256: str

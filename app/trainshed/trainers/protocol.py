@@ -111,6 +111,14 @@ class PythonRuntime:
 
 
 @dataclass(frozen=True)
+class ImageRuntime:
+    """A container image in place of the machine's programs, with packages added to its own Python."""
+
+    image: str
+    additions: PythonRuntime
+
+
+@dataclass(frozen=True)
 class PinnedRuntime:
     """A `python` that has a built-in trainer's packages, at the versions that this release was tested on."""
 
@@ -122,7 +130,7 @@ class ServiceRuntime:
     """A `python` that has Trainshed itself, for the service's own work."""
 
 
-Runtime = CaffeRuntime | PythonRuntime | PinnedRuntime | ServiceRuntime
+Runtime = CaffeRuntime | PythonRuntime | ImageRuntime | PinnedRuntime | ServiceRuntime
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from trainshed.control_plane.messages import (
 from trainshed.control_plane.protocol import Content
 from trainshed.domain.blobs import Folder
 from trainshed.domain.checkpoints import Checkpoint, Stamp
-from trainshed.domain.errors import BlobGone, JobFailure, Superseded
+from trainshed.domain.errors import BlobGone, JobFailure, Superseded, TrainshedError
 from trainshed.domain.ids import RankId, new_id
 from trainshed.domain.states import JobKind, Outcome, Reason
 from trainshed.schemas.jobs import JobRequest
@@ -167,6 +167,13 @@ def test_a_heartbeat_brings_only_what_the_worker_does_not_know(rig, plane):
     rig.lose(plane.worker_id)
     orders = plane.heartbeat(Pulse([Holding(claim, is_stopping=True)]))
     assert (list(orders.stop), list(orders.drop), orders.rejoin) == ([], [claim], True)
+
+
+def test_the_first_digest_that_is_offered_stands(rig, plane):
+    claim, first, second = rig.start_on(plane), *(f"sha256:{each * 64}" for each in "ab")
+    with pytest.raises(TrainshedError, match="64 hex digits"):
+        plane.pin_image(claim, "latest")
+    assert [plane.pin_image(claim, each) for each in (first, first, second)] == [first] * 3
 
 
 def test_ranks_meet_and_an_error_keeps_its_type(rig, new_plane):

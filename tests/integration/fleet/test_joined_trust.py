@@ -26,6 +26,7 @@ from trainshed.services.fleet import worker_tokens, workers
 from trainshed.services.operations import chores
 from trainshed.services.storage import blobs
 
+DIGEST = "sha256:" + "0" * 64
 BIG = random.Random(1).randbytes(5 * 1024 * 1024)
 
 
@@ -48,6 +49,7 @@ def every_request(worker_id, claim, blob):
         "report_dead": [worker_id],
         "claim": [claim],
         "meet": [claim, 1, True],
+        "pin_image": [claim, DIGEST],
         "report": [claim, Report(Status("spoiled"))],
         "checkpoint": [claim, None, [blob.key]],
         "finish": [claim, Ending(Outcome.SUCCEEDED)],
@@ -92,6 +94,7 @@ def test_under_its_own_name_a_worker_can_do_nothing_for_anothers_rank(rig):
     for act in (
         lambda: other.claim(claim),
         lambda: other.meet(claim, 1, True),
+        lambda: other.pin_image(claim, DIGEST),
         lambda: other.report(claim, Report(Status("spoiled"))),
         lambda: other.checkpoint(claim, None, [blob.key]),
         lambda: other.finish(claim, Ending(Outcome.SUCCEEDED)),

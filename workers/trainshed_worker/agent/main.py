@@ -12,8 +12,9 @@ from types import FrameType
 
 from trainshed.control_plane.messages import Profile
 from trainshed.control_plane.protocol import ControlPlane
+from trainshed.domain.errors import TrainshedError
 from trainshed.domain.resources import Ability, Resources
-from trainshed.runtimes import caffe, pinned
+from trainshed.runtimes import caffe, pinned, programs
 from trainshed.settings import Settings, usable_cpus
 from trainshed_worker.agent.heartbeat import Worker
 from trainshed_worker.context import Host
@@ -83,6 +84,20 @@ def _abilities(settings: Settings, driver: Driver) -> frozenset[Ability]:
         Ability.NETWORK: settings.job_network,
         Ability.USER_CODE: settings.allow_unsandboxed or driver.isolation != "none",
         Ability.CAFFE: caffe.can_provide(settings),
+        Ability.IMAGES: _can_run_images(settings, driver),
         **{each: pinned.can_provide(settings, each) for each in (Ability.VW, Ability.LDA)},
     }
     return frozenset(ability for ability, is_there in has.items() if is_there)
+
+
+def _can_run_images(settings: Settings, driver: Driver) -> bool:
+    obstacle = "it has no sandbox that can mount an overlay (bubblewrap 0.11, Linux 5.11 and a local disk)."
+    try:
+        programs.umoci()
+        if driver.can_overlay:
+            programs.skopeo(settings)
+            return True
+    except TrainshedError as error:
+        obstacle = error.message
+    log.info("This worker takes no job that has an `image`: %s", obstacle)
+    return False

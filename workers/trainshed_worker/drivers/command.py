@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trainshed_worker.drivers import nvidia
 from trainshed_worker.machine.hardware import Gpu
 
 
@@ -14,6 +15,17 @@ class Overlay:
     place: Path
     source: Path
     changes: Path
+
+
+@dataclass(frozen=True)
+class Root:
+    """An image, as the file system that a command sees in place of the machine's. It may write anywhere."""
+
+    layers: Sequence[Path]
+    """The lowest first. They stay as they are."""
+    scratch: Path
+    changes: Path | None = None
+    """A new folder on the disk of `scratch`, to keep what the command writes as a further layer."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,12 @@ class Command:
     """Keep the network even where jobs have none: for installing requirements and importing URLs."""
     overlays: Sequence[Overlay] = ()
     """It takes a driver that `can_overlay`."""
+    is_offline: bool = False
+    """Take the network away even where jobs have it. It takes a sandbox."""
+    root: Root | None = None
+    """It takes a driver that `can_overlay`, too."""
 
     def variables(self, tmp: Path) -> dict[str, str]:
         visible = ",".join(gpu.name for gpu in self.gpus)
-        return {"TMPDIR": str(tmp), **self.env, "CUDA_VISIBLE_DEVICES": visible}
+        driver = nvidia.search_paths(self.env) if self.root and self.gpus else {}
+        return {"TMPDIR": str(tmp), **self.env, **driver, "CUDA_VISIBLE_DEVICES": visible}

@@ -8,8 +8,8 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from trainshed_worker.drivers import accounts
-from trainshed_worker.drivers.command import Command, Overlay
+from trainshed_worker.drivers import accounts, nvidia
+from trainshed_worker.drivers.command import Command, Overlay, Root
 
 TMP = Path("/tmp")
 TEXT = "--text"
@@ -31,6 +31,7 @@ _KEPT_CURRENT = ("/etc/hosts", "/etc/resolv.conf")
 class View:
     def __init__(self, shown: Sequence[Path], hidden: Sequence[Path]) -> None:
         self._shown = [str(path) for path in (*map(Path, _SYSTEM), *shown) if path.exists()]
+        self._operators = [str(path) for path in shown if path.exists()]
         self._shortcuts = dict(_shortcuts())
         self._hidden = [os.path.realpath(path) for path in hidden]
         self._kernel_controls = _kernel_controls() if os.geteuid() == 0 else []
@@ -38,16 +39,22 @@ class View:
     def mounts(self, command: Command) -> list[tuple[str, ...]]:
         """Bubblewrap's options, each with its arguments."""
         writable = [str(path) for path in command.writable]
-        shown = {path: path for path in self._outermost([*self._shown, *map(str, command.readable)])}
+        machines = self._shown_in(command.root) if command.root else self._shown
+        shown = {path: path for path in self._outermost([*machines, *map(str, command.readable)])}
+        if command.root and command.gpus:
+            shown |= {str(place): str(source) for place, source in nvidia.driver_files().items()}
         shown |= {str(place): str(source) for place, source in command.mounts.items()}
         covered = list(dict.fromkeys(self._hidden_among(shown)))
         nodes = dict.fromkeys(str(node) for gpu in command.gpus for node in gpu.nodes)
         links = {str(link): str(target) for link, target in command.links.items()}
         mounts: list[tuple[str, ...]] = [("--bind", str(command.tmp), str(TMP))]
         binds = (("--ro-bind", source, place) for place, source in shown.items())
-        texts = dict(accounts.completed_files(command.env.get("HOME", "/")))
-        mounts += (self._shortcuts.get(bind, bind) for bind in binds if bind[2] not in texts)
-        mounts += ((TEXT, text, path) for path, text in texts.items())
+        if command.root:
+            mounts += binds
+        else:
+            texts = dict(accounts.completed_files(command.env.get("HOME", "/")))
+            mounts += (self._shortcuts.get(bind, bind) for bind in binds if bind[2] not in texts)
+            mounts += ((TEXT, text, path) for path, text in texts.items())
         mounts += (("--ro-bind-try", path, path) for path in self._kernel_controls)
         mounts += (("--tmpfs", path) for path in covered)
         mounts += (("--bind", path, path) for path in writable)
@@ -59,8 +66,14 @@ class View:
             if not any(_within(link, path) or _within(path, link) for path in (*shown, *writable))
         )
         mounts.sort(key=lambda mount: mount[-1].rstrip("/").count("/"))  # a folder before what lies in it
-        mounts += (("--remount-ro", path) for path in (*covered, "/") if path not in writable)
+        sealed = covered if command.root else [*covered, "/"]
+        mounts += (("--remount-ro", path) for path in sealed if path not in writable)
         return mounts
+
+    def _shown_in(self, root: Root) -> list[str]:
+        """The machine's /opt/conda, say, must not cover an image's."""
+        free = (path for path in self._operators if not os.path.lexists(f"{root.layers[0]}{path}"))
+        return [*(path for path in ("/sys", *_KEPT_CURRENT) if Path(path).exists()), *free]
 
     def _outermost(self, paths: Iterable[str]) -> Iterator[str]:
         """Leave out a path that another already shows: if it is a link, bubblewrap cannot mount on it."""

@@ -35,6 +35,6 @@ class Driver(Protocol):
 
     @property
     def can_overlay(self) -> bool:
-        """Whether it can do what `Command.overlays` asks."""
+        """Whether it can do what `Command.overlays` and `Command.root` ask."""
 
     def start(self, command: Command) -> AbstractContextManager[Running]: ...

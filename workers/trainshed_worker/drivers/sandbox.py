@@ -17,6 +17,7 @@ from trainshed.domain.errors import TrainshedError
 from trainshed.runtimes import programs
 from trainshed.runtimes.cache import remove_tree
 from trainshed.settings import Settings
+from trainshed_worker.drivers import image_root
 from trainshed_worker.drivers.command import Command, Overlay
 from trainshed_worker.drivers.mounts import TEXT, TMP, View
 from trainshed_worker.drivers.protocol import Driver
@@ -72,7 +73,7 @@ class Bubblewrap:
         self._program, self._network, self._scratch = program, network, scratch
         self._view = View(shown, hidden)
         # Not --new-session, which would take the sandbox's first process out of the lifeline's reach.
-        self._setsid = shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid"
+        self._setsid = [shutil.which("setsid", path=os.defpath) or "/usr/bin/setsid", "--"]
 
     @cached_property
     def can_overlay(self) -> bool:
@@ -98,14 +99,16 @@ class Bubblewrap:
     @contextmanager
     def start(self, command: Command) -> Iterator[Warden]:
         with ExitStack() as stack:
-            mounts, descriptors = _by_descriptor(self._view.mounts(command), command, stack)
+            mounts = self._view.mounts(command)
+            root, setsid = image_root.prepare(command.root, mounts) if command.root else ([], self._setsid)
+            mounts, descriptors = _by_descriptor(mounts, command, stack)
             # The job's variables go in as options: as bubblewrap's own, LD_PRELOAD would act outside.
-            options = b"".join(os.fsencode(option) + b"\0" for option in self._options(command, mounts))
+            options = b"".join(os.fsencode(option) + b"\0" for option in self._options(command, root, mounts))
             theirs, ours = os.pipe()
             with suppress(BrokenPipeError), os.fdopen(ours, "wb") as pipe:
                 with os.fdopen(theirs, "rb"):
                     warden = subprocess.Popen(
-                        [self._program, "--args", str(theirs), "--", self._setsid, "--", *command.argv],
+                        [self._program, "--args", str(theirs), "--", *setsid, *command.argv],
                         env={},
                         pass_fds=[theirs, *descriptors],
                         stdin=subprocess.DEVNULL,
@@ -118,11 +121,13 @@ class Bubblewrap:
                 pipe.write(options)  # until now it has been waiting
             yield Warden(warden, command.memory_mb)
 
-    def _options(self, command: Command, mounts: list[tuple[str, ...]]) -> list[str | Path]:
+    def _options(self, command: Command, root: list[str], mounts: list[tuple[str, ...]]) -> list[str | Path]:
+        has_network = (self._network or command.needs_network) and not command.is_offline
         variables = (("--setenv", *pair) for pair in command.variables(TMP).items())
         return [
             *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
-            *(() if self._network or command.needs_network else ("--unshare-net",)),
+            *(() if has_network else ("--unshare-net",)),
+            *root,
             *("--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
             *(part for option in (*mounts, *variables) for part in option),
             *("--chdir", command.cwd),

@@ -59,6 +59,7 @@ def trim(settings: Settings) -> None:
     for patterns, limit in (
         (["datasets/*"], settings.max_dataset_cache_bytes),
         (["environments/*/*", "packages/*", "downloads/*"], settings.max_environment_cache_bytes),
+        (["images/*"], settings.max_image_cache_bytes),
     ):
         try:
             entries = sorted(

@@ -9,9 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.runtimes import caffe, pinned, python, versions
-from trainshed.trainers.protocol import CaffeRuntime, PinnedRuntime, PythonRuntime, Runtime, ServiceRuntime
+from trainshed.trainers.protocol import (
+    CaffeRuntime,
+    ImageRuntime,
+    PinnedRuntime,
+    PythonRuntime,
+    Runtime,
+    ServiceRuntime,
+)
 from trainshed_worker.context import RankContext
+from trainshed_worker.drivers.command import Root
 from trainshed_worker.environments import user_environments
+from trainshed_worker.environments.images import additions, packages, pulling
 from trainshed_worker.environments.variables import SYSTEM_PATH
 
 
@@ -22,8 +31,13 @@ class Provided:
     env: Mapping[str, str] = field(default_factory=dict)
     writable: Sequence[Path] = ()
     sees_machine_packages: bool = False
+    root: Root | None = None
+    working_directory: Path | None = None
+    """An image's own, for a job that brings no code."""
 
     def versions(self) -> dict[str, Any]:
+        if self.root:
+            return packages.describe(self.root.layers, self.env["PATH"])
         return versions.describe(self.programs.parent, sees_machine_packages=self.sees_machine_packages)
 
 
@@ -39,9 +53,25 @@ def provide(context: RankContext, runtime: Runtime) -> Provided:
             path = os.pathsep.join([*map(str, found.programs), SYSTEM_PATH])
             variables = {**found.variables, "PATH": path, "XDG_CACHE_HOME": str(downloads)}
             return Provided(found.home / "bin", found.readable, variables, [downloads], found.is_plain)
+        case ImageRuntime():
+            return _in_image(context, runtime)
         case PinnedRuntime(name):
             prefix = context.control.wait_for(partial(pinned.prefix, settings, name))
             return Provided(prefix / "bin", [prefix, *pinned.interpreter_paths(settings, name)])
         case ServiceRuntime():
             importable = os.pathsep.join(map(str, python.importable_paths()))
             return Provided(Path(sys.executable).parent, python.service_paths(), {"PYTHONPATH": importable})
+
+
+def _in_image(context: RankContext, runtime: ImageRuntime) -> Provided:
+    image = pulling.provide(context, runtime.image)
+    added = additions.provide(context, image, runtime.additions)
+    downloads = user_environments.download_cache(context)
+    return Provided(
+        Path("/bin"),
+        added.readable,
+        {"XDG_CACHE_HOME": str(downloads), **image.variables(context.settings)},
+        [downloads],
+        root=Root([image.files, *added.layers], context.workspace.private),
+        working_directory=Path(image.working_directory) if image.working_directory else None,
+    )

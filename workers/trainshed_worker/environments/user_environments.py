@@ -31,10 +31,7 @@ class Environment(NamedTuple):
 
 def provide(context: RankContext, runtime: PythonRuntime) -> Environment:
     settings, code = context.settings, context.workspace.paths().code
-    has_listing = (code / environment_files.REQUIREMENTS).is_file()
-    name = runtime.file or (environment_files.REQUIREMENTS if has_listing else None)
-    declaration = declarations.read(code, name) if name else None
-    order = Order(runtime, declaration if runtime.file or (declaration and declaration.text) else None)
+    order = Order(runtime, declaration_of(code, runtime))
     base = _base(context, order)
     asks_for_packages = order.declaration or runtime.requirements or runtime.conda or runtime.setup
     if not asks_for_packages and base.interpreter == python.interpreter():
@@ -53,6 +50,13 @@ def provide(context: RankContext, runtime: PythonRuntime) -> Environment:
         built.home(prefix), built.programs(prefix), [prefix, *base.readable], built.activated(prefix)
     )
     return _with_own_packages(context, order, base, built, environment) if built.own_packages else environment
+
+
+def declaration_of(code: Path, runtime: PythonRuntime) -> declarations.Declaration | None:
+    has_listing = (code / environment_files.REQUIREMENTS).is_file()
+    name = runtime.file or (environment_files.REQUIREMENTS if has_listing else None)
+    declaration = declarations.read(code, name) if name else None
+    return declaration if runtime.file or (declaration and declaration.text) else None
 
 
 def download_cache(context: RankContext) -> Path:

@@ -77,6 +77,9 @@ class HttpsPlane:
     def meet(self, claim: Claim, port: int | None, is_staged: bool) -> Meeting:
         return cast(Meeting, self._call("meet", claim, port, is_staged))
 
+    def pin_image(self, claim: Claim, digest: str) -> str:
+        return cast(str, self._call("pin_image", claim, digest))
+
     def report(self, claim: Claim, report: Report) -> None:
         self._call("report", claim, report)
 

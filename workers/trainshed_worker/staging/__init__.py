@@ -1,6 +1,7 @@
 """Turns an assignment into commands that are ready to run, with every input in place."""
 
 from trainshed.control_plane.work import Import, Predicting, Preparation, Training
+from trainshed.trainers.protocol import FixedPaths
 from trainshed_worker.context import RankContext
 from trainshed_worker.drivers.command import Command
 from trainshed_worker.environments import variables
@@ -35,10 +36,16 @@ def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Co
     basics = variables.basics(context.settings, workspace, runtime.programs)
     readable = [workspace.inputs, *runtime.readable, *plan.readable, *variables.certificate_paths(basics)]
     env = {**basics, **runtime.env, **plan.env, **context.assignment.secrets}
+    cwd, links = workspace.paths().code, staged.links
+    names_paths = plan.fixed_paths not in (None, FixedPaths())
+    if runtime.working_directory and plan.code_datafile_id is None and not names_paths:
+        # The code is the image's, so no link to our empty folder may hide it.
+        links = {link: target for link, target in links.items() if target != cwd}
+        cwd = runtime.working_directory
     return [
         Command(
             step.argv,
-            workspace.paths().code,
+            cwd,
             env,
             workspace.tmp,
             [workspace.job, *runtime.writable],
@@ -47,7 +54,8 @@ def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Co
             overlays=staged.overlays,
             gpus=context.gpus,
             memory_mb=context.assignment.resources.memory_mb,
-            links=staged.links,
+            links=links,
+            root=runtime.root,
             needs_network=isinstance(context.assignment.work, Import),
         )
         for step in plan.steps
@@ -55,4 +63,6 @@ def commands(context: RankContext, staged: Staged, runtime: Provided) -> list[Co
 
 
 def _has_package(runtime: Provided, name: str) -> bool:
+    if runtime.root:
+        return name.replace("_", "-") in runtime.versions()["packages"]
     return any(runtime.programs.parent.glob(f"lib/python*/site-packages/{name}-*.dist-info"))

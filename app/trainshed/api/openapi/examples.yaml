@@ -255,6 +255,7 @@ bodies:
     retry_of: null
     attempts: 1
     runtime: {trainshed: 0.1.0, platform: Linux x86_64, python: 3.12.9, packages: {scikit-learn: 1.6.1}}
+    image_digest: null
     labels: []
     metrics: *metrics
     model_sha256: *sha256

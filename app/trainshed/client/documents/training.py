@@ -122,6 +122,7 @@ class Manifest(Answer):
     retry_of: str | None
     attempts: int
     runtime: Fields
+    image_digest: str | None
     labels: list[str]
     metrics: dict[str, float | None]
     model_sha256: str

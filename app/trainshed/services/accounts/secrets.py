@@ -51,7 +51,8 @@ def delete(backend: Backend, caller: Caller, name: str) -> None:
 
 def check_job(tx: Transaction, user_id: str, author_id: str, spec: Spec, allowed: Collection[str]) -> None:
     """Refuse a job that could not have every secret that its solver, by `author_id`, wants."""
-    wanted = getattr(spec, "secrets", [])
+    variables = getattr(spec, "secrets", [])
+    wanted = [*variables, *filter(None, [getattr(spec, "image_secret", None)])]
     if withheld := set(wanted) - _granted(user_id, author_id, wanted, allowed):
         raise InvalidInput(
             "allow_secrets",
@@ -59,7 +60,8 @@ def check_job(tx: Transaction, user_id: str, author_id: str, spec: Spec, allowed
             "list them here if you trust its code",
         )
     if missing := set(wanted) - _named(tx, user_id, wanted).keys():
-        raise InvalidInput("solver.spec.secrets", _absence(missing))
+        field = "secrets" if missing.intersection(variables) else "image_secret"
+        raise InvalidInput(f"solver.spec.{field}", _absence(missing))
 
 
 def for_job(backend: Backend, tx: Transaction, job: JobRow) -> dict[str, str]:
@@ -67,7 +69,20 @@ def for_job(backend: Backend, tx: Transaction, job: JobRow) -> dict[str, str]:
     if job.solver_id is None:
         return {}
     solver = tx.get_one(SolverRow, job.solver_id)
-    wanted = solver.spec.get("secrets", [])
+    return _values(backend, tx, job, solver, solver.spec.get("secrets", []))
+
+
+def image_login(backend: Backend, tx: Transaction, job: JobRow) -> str | None:
+    """It goes to a registry of the solver's choosing, so it is granted as the others are."""
+    solver = tx.get_one(SolverRow, job.solver_id) if job.solver_id else None
+    if solver is None or not (name := solver.spec.get("image_secret")):
+        return None
+    return _values(backend, tx, job, solver, [name]).get(name)
+
+
+def _values(
+    backend: Backend, tx: Transaction, job: JobRow, solver: SolverRow, wanted: Sequence[str]
+) -> dict[str, str]:
     rows = _named(tx, job.user_id, _granted(job.user_id, solver.user_id, wanted, job.allow_secrets))
     if job.kind is JobKind.TRAINING and (missing := set(wanted) - rows.keys()):
         raise JobFailure("secret_missing", f"The job cannot start: {_absence(missing)}.")

@@ -17,6 +17,7 @@ from trainshed.services.accounts import secrets
 from trainshed.services.common import uses
 from trainshed.services.common.backend import Backend
 from trainshed.services.data import datafiles, datasets, imports
+from trainshed.services.fleet import images
 from trainshed.services.storage import artifacts, checkpoints
 from trainshed.services.training import solvers
 from trainshed.store.database import Transaction
@@ -35,6 +36,7 @@ def load(backend: Backend, tx: Transaction, job: JobRow) -> Assignment:
         work=_work(backend, tx, job),
         checkpoint=checkpoints.latest(tx, job),
         secrets=secrets.for_job(backend, tx, job),
+        image=images.access(backend, tx, job),
     )
 
 

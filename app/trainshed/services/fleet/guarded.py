@@ -119,6 +119,10 @@ class GuardedPlane:
         self.require_held(claim)
         return self._plane.meet(claim, port, is_staged)
 
+    def pin_image(self, claim: Claim, digest: str) -> str:
+        self.require_held(claim)
+        return self._plane.pin_image(claim, digest)
+
     def report(self, claim: Claim, report: Report) -> None:
         self.require_held(claim)
         self._require_own(claim, (each.blob for each in report.log_blobs))

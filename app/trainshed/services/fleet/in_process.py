@@ -14,7 +14,7 @@ from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.errors import Superseded, TrainshedError, Unavailable
 from trainshed.domain.states import Outcome, Reason, WorkerState
 from trainshed.services.common.backend import Backend
-from trainshed.services.fleet import assignments, gangs, workers
+from trainshed.services.fleet import assignments, gangs, images, workers
 from trainshed.services.jobs import attempts, leases
 from trainshed.services.storage import blobs, checkpoints
 from trainshed.services.telemetry import log_writing, metrics
@@ -117,6 +117,9 @@ class InProcessPlane:
 
     def meet(self, claim: Claim, port: int | None, is_staged: bool) -> Meeting:
         return gangs.meet(self.backend, claim, port, is_staged)
+
+    def pin_image(self, claim: Claim, digest: str) -> str:
+        return images.pin(self.backend, claim, digest)
 
     def report(self, claim: Claim, report: Report) -> None:
         with self.backend.transaction() as tx:

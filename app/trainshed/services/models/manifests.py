@@ -47,6 +47,7 @@ def get(backend: Backend, caller: Caller, job_id: str) -> Manifest:
             init=_init(tx, **job.init) if job.init else None,
             attempts=job.attempt,
             runtime=job.runtime,
+            image_digest=job.image_digest,
             model_sha256=_model_sha256(tx, job.id),
         )
 

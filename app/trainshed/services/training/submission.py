@@ -122,6 +122,8 @@ def enqueue(
 def needs(caller: Caller, spec: Spec, nodes: int = 1) -> list[Ability]:
     """What a worker must be able to do, to run this spec for this caller."""
     abilities = TRAINERS[spec.trainer].needs | ({Ability.NETWORK} if nodes > 1 else set())
+    if getattr(spec, "image", None):
+        abilities |= {Ability.IMAGES}
     return sorted(abilities - ({Ability.USER_CODE} if caller.admin else set()))
 
 

@@ -101,6 +101,8 @@ class JobRow(HasReason, Owned):
     has_model: Mapped[bool] = mapped_column(default=False)
     runtime: Mapped[dict[str, Any] | None]
     """The versions of what the latest attempt ran on."""
+    image_digest: Mapped[str | None]
+    """What its image's tag stood for, when a rank first asked."""
 
 
 class TrainingJobRow(JobRow):

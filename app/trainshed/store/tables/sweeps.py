@@ -26,6 +26,8 @@ class SweepRow(HasReason, Owned):
     early_stopping: Mapped[dict[str, Any] | None]
     seed: Mapped[int] = mapped_column(BigInteger)
     job: Mapped[dict[str, Any]]
+    image_digest: Mapped[str | None]
+    """That of all its trials."""
     from_sweep_id: Mapped[str | None]
     retry_of: Mapped[str | None]
     ancestor_ids: Mapped[list[str]]

@@ -7,9 +7,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from trainshed.domain.errors import InvalidInput
 from trainshed.domain.fields import Name, Storable, Strict, Text
-from trainshed.trainers.protocol import PythonRuntime, Runtime
+from trainshed.domain.image_references import ImageReference
+from trainshed.trainers.protocol import ImageRuntime, PythonRuntime, Runtime
 
+_WHOLE_ENVIRONMENT = re.compile(r"(\.ya?ml|(^|/)(pyproject\.toml|setup\.py))$")
 _LOCAL_REQUIREMENT = re.compile(
     r"""^(?!\#) (?: (?!.*://) (?: -[rcef] | --(?:requirement|constraint|editable|find-links)
                                 | [./~] | [\w.-]+/ | \S+\.(?:txt|whl)$ )
@@ -46,6 +49,12 @@ def _readable_file_of_the_code(name: str) -> str:
     return name
 
 
+def _names_an_image(name: str) -> str:
+    ImageReference.parse(name)
+    return name
+
+
+Image = Annotated[str, AfterValidator(_names_an_image)]
 Requirement = Annotated[Text, AfterValidator(_names_no_local_file)]
 EnvironmentFile = Annotated[Name, AfterValidator(_readable_file_of_the_code)]
 # Linux refuses a single argument of 128 KiB, and a character can take four bytes.
@@ -64,9 +73,31 @@ class EnvironmentSpec(Strict):
     """Packages from conda-forge, such as "ffmpeg" or "openjdk=21"."""
     setup: list[SetupCommand] = Field(default=[], max_length=100)
     """Shell commands that run once, when the environment has been built and can still be changed."""
+    image: Image | None = None
+    """A container image to run in, named as for `docker pull`. `requirements` and `setup` add to it."""
+    image_secret: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=255)
+    """The name of a secret that holds USER:PASSWORD for the image's registry."""
+
+
+def check_image(spec: EnvironmentSpec) -> None:
+    if spec.image is None:
+        if spec.image_secret:
+            raise InvalidInput("spec.image_secret", "it is for the registry of `image`, which is not set")
+        return
+    for field in ("python", "conda"):
+        if getattr(spec, field):
+            raise InvalidInput(f"spec.{field}", "an `image` brings its own Python; add to it with `setup`")
+    if _WHOLE_ENVIRONMENT.search(spec.environment_file or ""):
+        raise InvalidInput(
+            "spec.environment_file",
+            "with `image` it must be a requirements file or a script; install a project with `setup`",
+        )
 
 
 def runtime_of(spec: EnvironmentSpec, env: Mapping[str, str]) -> Runtime:
     # One environment serves many jobs, so its build gets no value that a placeholder makes a job's own.
     fixed = {name: value for name, value in env.items() if "{{" not in value}
-    return PythonRuntime(spec.requirements, spec.python, spec.environment_file, spec.conda, spec.setup, fixed)
+    python = PythonRuntime(
+        spec.requirements, spec.python, spec.environment_file, spec.conda, spec.setup, fixed
+    )
+    return ImageRuntime(spec.image, python) if spec.image else python

@@ -7,7 +7,7 @@ from trainshed.domain.errors import InvalidInput
 from trainshed.domain.resources import Ability
 from trainshed.trainers.command import advice, launching
 from trainshed.trainers.command.arguments import ANY_SITE, PLACEHOLDER, Arguments, limit_size
-from trainshed.trainers.command.environment import runtime_of
+from trainshed.trainers.command.environment import check_image, runtime_of
 from trainshed.trainers.command.spec import CommandSpec
 from trainshed.trainers.metric_lines import MetricLines
 from trainshed.trainers.protocol import FixedPaths, OutputReader, Plan, Recipe, Site, Step
@@ -32,6 +32,7 @@ class CommandTrainer:
             raise InvalidInput("spec.secrets", f"{min(twice)} is in `env` too; keep one of the two")
         if recipe.spec.flag_style and not recipe.spec.params_as_flags:
             raise InvalidInput("spec.flag_style", "has no effect without `params_as_flags: true`")
+        check_image(recipe.spec)
         limit_size("spec.command", recipe.spec.command)
         limit_size("spec.env", [*recipe.spec.env, *recipe.spec.env.values()])
 
