@@ -24,9 +24,19 @@ from tests.support.user import User
 from tests.support.waiting import until
 from tests.support.web import WebServer, answer, web_server
 from trainshed.api.openapi.tree import operations
+from trainshed.schemas.datafiles import Datafile
+from trainshed.schemas.datasets import Dataset
+from trainshed.schemas.jobs import TrainingJob
+from trainshed.schemas.predictions import Prediction
+from trainshed.schemas.solvers import Solver
+from trainshed.schemas.sweeps import Sweep as SweepDocument
+from trainshed.schemas.tokens import NewToken
+from trainshed.schemas.users import NewUser
 
-# The API forgets a worker that it last saw a day ago, and the archives grow older.
-SEEN_TODAY = "UPDATE public.workers SET seen_at = now()"
+# The API forgets workers and idempotency keys after a day, and the archives grow older.
+SEEN_TODAY = (
+    "UPDATE public.workers SET seen_at = now(); UPDATE public.idempotency_keys SET created_at = now()"
+)
 
 
 @dataclass
@@ -125,6 +135,26 @@ def signature_of(visit):
 def test_every_document_and_file_reads_as_the_release_gave_it(opened):
     count = len(opened.differences)
     assert count == 0, "\n".join(opened.differences[:50])
+
+
+def test_a_request_that_is_repeated_after_the_upgrade_creates_nothing(opened):
+    job, key = opened.find("queued"), {"Idempotency-Key": "once"}
+    request = {"solver_id": job["solver_id"], "name": "queued", "resources": {"cpus": 4}}
+    assert (
+        opened.owner.expect(201, "POST", "/v1/training-jobs", json=request, headers=key).json()["id"]
+        == job["id"]
+    )
+    opened.owner.expect(422, "POST", "/v1/tokens", json={"name": "other"}, headers=key)
+
+
+@pytest.mark.parametrize(
+    "kind", [Datafile, Dataset, Solver, TrainingJob, SweepDocument, Prediction, NewUser, NewToken]
+)
+def test_a_field_that_is_new_has_a_default_for_the_answers_that_idempotency_keys_hold(kind):
+    known = released()["components"]["schemas"][kind.__name__]["properties"]
+    assert [
+        name for name, field in kind.model_fields.items() if field.is_required() and name not in known
+    ] == []
 
 
 @pytest.mark.parametrize("name", ["paused", "running"])

@@ -183,7 +183,7 @@ class TrainingJob(Resource):
     """Each metric's last value. NaN and infinity are null."""
     result: JsonValue
     """The `result.json` that the job left in its output folder."""
-    checkpoint: StoredCheckpoint | None
+    checkpoint: StoredCheckpoint | None = None
     """The latest one stored, from which another attempt would go on."""
     warnings: list[str]
     stdout_url: str

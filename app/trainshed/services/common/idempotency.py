@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from sqlalchemy import delete, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
@@ -19,12 +19,18 @@ from trainshed.store.database import Transaction
 from trainshed.store.tables import NOW, IdempotencyRow
 
 LIFETIME = timedelta(hours=24)
+_STABLE = "2:"
+"""Begins each fingerprint. Those of 0.1.0 lack it and cannot be computed again, so the key decides."""
 
 DocumentT = TypeVar("DocumentT", bound=Document)
 
 
 class KeyReused(InvalidInput):
     code = "idempotency_key_reused"
+
+
+def _reused() -> KeyReused:
+    return KeyReused("Idempotency-Key", "was already used for a different request; send a new key")
 
 
 class _Overtaken(Exception):
@@ -47,8 +53,10 @@ class Once:
         check: Callable[[], None] = lambda: None,
     ) -> DocumentT:
         """Run `check`, which may be slow, and then `insert_rows`, unless this key has done so already."""
-        body = json.dumps([document.__name__, request.model_dump(mode="json")], sort_keys=True)
-        fingerprints = vault.fingerprints(backend, body)
+        # Without the defaults, a field that a later release adds changes no fingerprint.
+        fields = request.model_dump(mode="json", exclude_defaults=True)
+        body = json.dumps([document.__name__, fields], sort_keys=True)
+        fingerprints = [_STABLE + each for each in vault.fingerprints(backend, body)]
         while (first := self._first_result(backend, fingerprints)) is None:
             check()
             try:
@@ -61,7 +69,10 @@ class Once:
             except (_Overtaken, Deadlock):
                 continue
             return created
-        return document.model_validate_json(first)
+        try:
+            return document.model_validate_json(first)
+        except ValidationError:  # 0.1.0 stored it for another kind of resource
+            raise _reused() from None
 
     def is_repeat(self, backend: Backend) -> bool:
         """Whether its key has been used, in which case it will create nothing."""
@@ -79,8 +90,8 @@ class Once:
             return None
         with backend.transaction() as tx:
             record = tx.get(IdempotencyRow, (self.caller.user_id, self.key))
-        if record is not None and record.fingerprint not in fingerprints:
-            raise KeyReused("Idempotency-Key", "was already used for a different request; send a new key")
+        if record and record.fingerprint.startswith(_STABLE) and record.fingerprint not in fingerprints:
+            raise _reused()
         return record.document if record else None
 
     def _take_key(self, tx: Transaction, fingerprint: str) -> IdempotencyRow | None:
