@@ -12,6 +12,7 @@ from benchmarks.options import Options
 
 USUAL = [
     "start",
+    "image",
     "rate",
     "trials",
     "caffe",
