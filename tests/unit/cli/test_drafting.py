@@ -47,6 +47,12 @@ def test_init_writes_what_the_flags_say(cli):
     assert (request["name"], request["nodes"], request["params"]) == ("010", 2, {"lr": 0.001, "v": "1"})
 
 
+def test_an_image_takes_the_place_of_the_folders_environment_file(cli):
+    spec = initialized(cli, "--image ghcr.io/team/app:1.10 --image-secret LOGIN")["solver"]["spec"]
+    assert (spec["image"], spec["image_secret"]) == ("ghcr.io/team/app:1.10", "LOGIN")
+    assert "environment_file" not in spec
+
+
 def test_init_finds_the_script_and_never_replaces_a_job_file(cli):
     assert initialized(cli, "")["solver"]["spec"]["command"] == ["python", "train.py"]
     written = Path("job.yaml").read_text()

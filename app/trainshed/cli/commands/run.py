@@ -31,6 +31,10 @@ Data = Annotated[
 EnvironmentFile = Annotated[
     str | None, _option("--environment-file", "PATH", "What to install. By default it is looked for.")
 ]
+Image = Annotated[str | None, _option("--image", "NAME", "A container image to run in.")]
+ImageSecret = Annotated[
+    str | None, _option("--image-secret", "NAME", "Your secret that holds USER:PASSWORD for its registry.")
+]
 JobName = Annotated[str | None, _option("--name", "NAME", "The job's name.")]
 Env = Annotated[list[str] | None, _option("--env", "NAME=VALUE", "Set a variable. Repeatable.", "-e")]
 Secrets = Annotated[list[str] | None, _option("--secret", "NAME", "Pass a secret of yours. Repeatable.")]
@@ -58,6 +62,8 @@ def run(
     as_json: Json = False,
     data: Data = None,
     environment_file: EnvironmentFile = None,
+    image: Image = None,
+    image_secret: ImageSecret = None,
     name: JobName = None,
     env: Env = None,
     secrets: Secrets = None,
@@ -98,6 +104,8 @@ def init(
     params: Params = None,
     data: Data = None,
     environment_file: EnvironmentFile = None,
+    image: Image = None,
+    image_secret: ImageSecret = None,
     name: JobName = None,
     env: Env = None,
     secrets: Secrets = None,

@@ -26,6 +26,7 @@ FLAGS: Mapping[Location, str] = {
     ("solver", "spec", "code_datafile_id"): "This folder",
     ("solver", "spec", "environment_file"): "--environment-file",
     ("solver", "spec", "image"): "--image",
+    ("solver", "spec", "image_secret"): "--image-secret",
     ("solver", "spec", "env"): "--env",
     ("solver", "spec", "secrets"): "--secret",
     ("solver", "spec", "paths"): "--data",
@@ -66,6 +67,8 @@ class Wishes:
     command: Sequence[str]
     data: Sequence[str] = ()
     environment_file: str | None = None
+    image: str | None = None
+    image_secret: str | None = None
     name: str | None = None
     env: Sequence[str] = ()
     secrets: Sequence[str] = ()
@@ -89,6 +92,8 @@ def draft(wishes: Wishes) -> str:
         "command": [data.as_the_job_sees(argument) for argument in command],
         "code_datafile_id": ".",
         "environment_file": _environment_file(wishes, command),
+        "image": wishes.image,
+        "image_secret": wishes.image_secret,
         "launcher": "none",
         "env": dict(map(_variable, wishes.env)),
         "secrets": list(wishes.secrets),
@@ -125,6 +130,8 @@ def _environment_file(wishes: Wishes, command: Sequence[str]) -> str | None:
         if not Path(wishes.environment_file).is_file():
             raise TrainshedError(f"--environment-file: there is no file {wishes.environment_file}")
         return Path(wishes.environment_file).as_posix()
+    if wishes.image:
+        return None  # the image is the environment
     if not (found := environment_files.find(Path(), command)):
         say("This folder has no environment file, so the job gets only the worker's own Python.")
         return None
