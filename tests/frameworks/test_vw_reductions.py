@@ -28,7 +28,14 @@ EXPLORE = "--cb_explore_adf -qua"
             (bandit, f"{EXPLORE} {way}", by_action)
             for way in (
                 *("--bag=3", "--cover=3", "--squarecb", "--regcb", "--rnd=2", "--first=20", "--synthcover"),
-                *("--cb_type=dr", "--cb_dro", "--automl=3", "--epsilon_decay", "--large_action_space"),
+                *(
+                    "--cb_type=dr",
+                    "--cb_dro",
+                    "--automl=3",
+                    "--epsilon_decay",
+                    "--large_action_space",
+                    "--explore_eval",
+                ),
             )
         ),
         (bandit, "--cb_adf --rank_all -qua", multiline.first_action),
@@ -38,6 +45,8 @@ EXPLORE = "--cb_explore_adf -qua"
         (costs, "--wap_ldf=m -qua", multiline.chosen_class),
         (sentences, "--search=3 --search_task=sequencespan --passes=2", by_line),
         (sentences, "--search=3 --search_task=sequence_demoldf", by_line),
+        (sentences, "--search=3 --search_task=sequence_ctg", by_line),
+        (multiline.parses, "--search=12 --search_task=dep_parser", by_line),
         (partial(sentences, tags=(1, 2)), "--search=2 --search_task=argmax", by_line),
         (partial(sentences, tags="NVD"), "--search=3 --search_task=sequence --named_labels=N,V,D", by_line),
     ],

@@ -73,6 +73,15 @@ def sentences(count, seed=0, tags=(1, 2, 3)):
     ]
 
 
+def parses(count, seed=0):
+    """For `--search_task dep_parser`: each word's head and the label of that arc."""
+    words = ["2,1 |w the", "3,2 |w cat{}", "0,8 |w sits{}", "3,3 |w still"]
+    return [
+        _example(*(word.format(user) for word in words[: len(items)]))
+        for user, items, _ in _visits(count, seed)
+    ]
+
+
 def decisions(count, seed=0):
     """As `--dsjson` reads them."""
     events = (

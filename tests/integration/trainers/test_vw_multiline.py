@@ -66,6 +66,14 @@ def test_a_bad_example_is_named_by_its_line(tmp_path, third, args, says):
     assert re.search(says, run.failure.message if run.failure else run.warnings[0])
 
 
+def test_an_example_that_a_blank_line_cuts_in_two_is_pointed_out(tmp_path):
+    whole = "shared |u a\n0:1:0.5 |a b\n|a c\n\n"
+
+    [warning] = Run(tmp_path, [whole, whole.replace("b\n", "b\n\n"), whole], "--cb_adf").warnings
+
+    assert "not the one at line 8 of the train split" in warning
+
+
 def test_the_model_of_init_decides_whether_examples_have_several_lines(tmp_path):
     examples = bandit(60)
     model = Run(tmp_path / "a", examples[:30], "--cb_explore_adf", "-qua").model
@@ -101,6 +109,14 @@ def test_a_line_that_is_no_json_is_named_whether_the_program_stops_or_crashes(tm
     failure = Run(tmp_path, [good, good, bad, good], "--json", "--cb_adf").failure
 
     assert re.search("line 3 of the train split, .* not JSON", failure.message)
+
+
+def test_events_whose_labels_dsjson_would_miss_do_not_pass_for_training(tmp_path):
+    backwards = [f"{json.dumps(dict(reversed(json.loads(each).items())))}\n" for each in decisions(3)]
+
+    failure = Run(tmp_path, backwards, "--dsjson", "--cb_adf").failure
+
+    assert (failure.code, "put the `_label` fields first" in failure.message) == ("bad_dataset", True)
 
 
 def test_events_that_dsjson_would_skip_in_silence_are_read_or_reported(tmp_path):

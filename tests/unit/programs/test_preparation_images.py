@@ -278,5 +278,5 @@ def test_labels_that_are_probably_one_stay_apart_with_a_warning():
     ).summary
     assert summary.labels == ["Cat", "cat ", "dog"]
     assert summary.warnings == [
-        "Labels that differ only in case or spaces were kept apart: 'Cat' and 'cat '."
+        "Labels that differ only in case, width or spaces were kept apart: 'Cat' and 'cat '."
     ]

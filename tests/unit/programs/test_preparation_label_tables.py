@@ -99,6 +99,13 @@ def test_a_table_that_is_open_to_doubt_is_refused_with_the_cause(table, options,
     assert says in refusal("images", pets(table), labels_file="labels.csv", **options).message
 
 
+@pytest.mark.parametrize("label", ["CAT", "\uff43\uff41\uff54"])
+def test_a_label_that_was_typed_in_two_ways_is_warned_of(label):
+    [warning] = with_table(pets(CLEAN.replace("dog", label))).summary.warnings
+
+    assert all(repr(each) in warning for each in ("cat", label))
+
+
 def test_a_table_that_is_not_named_or_not_there_is_pointed_out():
     assert "images.labels_file: 'pets/labels.csv'" in prepared("images", pets(CLEAN)).summary.warnings[0]
     assert "images.labels_file" in refusal("images", {"a.zip": zip_of({"1.png": image()})}).message

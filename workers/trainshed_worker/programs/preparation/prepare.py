@@ -1,5 +1,6 @@
 """Prepares a dataset, a split at a time: take in, check, carve, pack."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
@@ -150,9 +151,11 @@ def _warn_of_labels(
         warnings.add("There is only one label", quoted(labels[0]))
     spellings: dict[str, str] = {}
     for label in labels:
-        if (first := spellings.setdefault("".join(label.casefold().split()), label)) != label:
+        # NFKC also folds the full-width letters of East Asian keyboards.
+        plain = "".join(unicodedata.normalize("NFKC", label).casefold().split())
+        if (first := spellings.setdefault(plain, label)) != label:
             warnings.add(
-                "Labels that differ only in case or spaces were kept apart",
+                "Labels that differ only in case, width or spaces were kept apart",
                 f"{quoted(first)} and {quoted(label)}",
             )
     for split, by_label in counts.items():

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import tempfile
+from itertools import dropwhile
 from typing import Any
 
 import vowpalwabbit
@@ -78,7 +79,17 @@ class Learner:
     def _feed(self, example: str, *, learn: bool) -> tuple[Any, list[str]]:
         is_for_learning = True
         if self._form is Form.JSON:
-            is_for_learning = not _json_object(example).get("_skipLearn")
+            fields = _json_object(example)
+            is_for_learning = not fields.get("_skipLearn")
+            after_context = dropwhile(lambda name: name != "c", fields)
+            if (
+                learn
+                and "dsjson" in self._options
+                and any(name.startswith("_label") for name in after_context)
+            ):
+                raise BadExample(
+                    "Vowpal Wabbit misses a label that comes after `c`; put the `_label` fields first"
+                )
         elif self._form is Form.GROUP:
             _check_group(example, multi_line_reduction(self._options))
         elif "|" not in example:

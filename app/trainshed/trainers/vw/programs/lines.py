@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from .forms import Form, form_of, multi_line_reduction
+from .forms import Form, Share, form_of, multi_line_reduction
 from .labels import Labels
 from .options import Options
 
@@ -45,6 +45,18 @@ def shares_features(reduction: str | None) -> bool:
     return reduction not in (None, "search_task")
 
 
+def first_without_shared(share: Share, options: Options) -> int | None:
+    """Where most examples open with `shared`, the line of the first that does not."""
+    if share.form is not Form.GROUP or not shares_features(multi_line_reduction(options)):
+        return None
+    first, majority = None, 0
+    for number, example in share.examples():
+        has_shared = SHARED.match(example.encode())
+        majority += 1 if has_shared else -1
+        first = first or (None if has_shared else number)
+    return first if majority > 0 else None
+
+
 def _screen_text(data: Path, copy: Path, options: Options) -> Screened:
     label = _COST if Labels(options).have_costs else _LABEL
     looks_for_shared = shares_features(multi_line_reduction(options))
@@ -62,13 +74,16 @@ def _screen_text(data: Path, copy: Path, options: Options) -> Screened:
 
 
 def _screen_json(data: Path, copy: Path, options: Options) -> Screened:
-    needs_actions = "dsjson" in options
+    is_events = "dsjson" in options
     has_labels = is_doubtful = is_changed = False
     with data.open("rb") as lines:
         for line in lines:
             has_labels = has_labels or bool(_JSON_LABEL.match(line))
             is_doubtful |= not line.lstrip().startswith(b"{")
-            is_doubtful |= needs_actions and not _JSON_ACTIONS.search(line)
+            if is_events:
+                is_doubtful |= not _JSON_ACTIONS.search(line) or 0 <= line.find(b'"c"') < line.rfind(
+                    b'"_label'
+                )
             is_changed = is_changed or _defused_json(line) != line
     return Screened(copy if is_changed else data, has_labels, is_doubtful)
 

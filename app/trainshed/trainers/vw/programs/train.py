@@ -113,6 +113,11 @@ def _read(task: Training, options: Options, share: Share, twin: Options) -> None
     screened = lines.screen(share.file, Path(task.scratch, f"{share.split}.txt"), twin)
     if share.split == "train" and not screened.has_labels:
         raise Failure("empty_data", f"No line to train on has a label. {_how_to_label(twin)}")
+    if number := lines.first_without_shared(share, twin):
+        say(
+            f"{WARNING}Most examples open with `shared`, but not the one at {share.place(number)}. "
+            "If a blank line has cut an example in two, remove it."
+        )
     ended = _run(options, screened.file)
     if ended.stopped_reading:
         raise malformed.truncation(share, twin, *ended.stopped_reading)
