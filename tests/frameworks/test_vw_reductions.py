@@ -38,6 +38,7 @@ EXPLORE = "--cb_explore_adf -qua"
                 ),
             )
         ),
+        (decisions, f"--dsjson {EXPLORE}", by_action),
         (bandit, "--cb_adf --rank_all -qua", multiline.first_action),
         (slates, "--slates -qua", by_slot),
         (costs, "--csoaa_ldf=m --csoaa_rank -qua", multiline.first_action),

@@ -18,7 +18,6 @@ from tests.support.vw import Run
         (slots, "--ccb_explore_adf --epsilon=0.4 -qua", multiline.by_slot),
         (costs, "--csoaa_ldf=m -qua", multiline.chosen_class),
         (sentences, "--search=3 --search_task=sequence", multiline.by_line),
-        (decisions, "--dsjson --cb_explore_adf -qua", multiline.by_action),
     ],
 )
 def test_losses_and_predictions_are_the_bare_programs(tmp_path, make, args, value_of):

@@ -71,37 +71,25 @@ class Learner:
         return prediction
 
     def learn(self, example: str) -> None:
+        if "dsjson" in self._options:
+            event = _json_object(example)
+            if event.get("_skipLearn"):
+                return
+            if any(name.startswith("_label") for name in dropwhile(lambda name: name != "c", event)):
+                raise BadExample("Vowpal Wabbit misses a label after `c`; put the `_label` fields first")
         _, complaints = self._feed(example, learn=True)
         # One line can make a weight NaN, and every later line is then complained of.
         if complaint := next((each for each in complaints if "NAN" not in each), None):
             raise BadExample(complaint)
 
     def _feed(self, example: str, *, learn: bool) -> tuple[Any, list[str]]:
-        is_for_learning = True
-        if self._form is Form.JSON:
-            fields = _json_object(example)
-            is_for_learning = not fields.get("_skipLearn")
-            after_context = dropwhile(lambda name: name != "c", fields)
-            if (
-                learn
-                and "dsjson" in self._options
-                and any(name.startswith("_label") for name in after_context)
-            ):
-                raise BadExample(
-                    "Vowpal Wabbit misses a label that comes after `c`; put the `_label` fields first"
-                )
-        elif self._form is Form.GROUP:
-            _check_group(example, multi_line_reduction(self._options))
-        elif "|" not in example:
-            raise BadExample(f"there is {_NO_BAR}")
+        self._check_form(example)
         try:
             parsed = self._workspace.parse(example)
             malformed = self._take_complaints()
             # For an event that it skips, the parser gives one blank, on which the learner would crash.
             if "dsjson" in self._options and self._printed and len(parsed) == 1:
-                if is_for_learning or not learn:
-                    raise BadExample(malformed[0] if malformed else _SKIPPED)
-                return None, []
+                raise BadExample(malformed[0] if malformed else _SKIPPED)
             tag = parsed[0].get_tag() if self._printed else ""
             # Finishing a multi-line example that has no prediction would crash too.
             prediction = self._step(parsed, learn=learn) if self._printed or not malformed else None
@@ -114,6 +102,14 @@ class Learner:
             complaints = self._take_complaints()
             printed = self._printed.read().decode(errors="replace") if self._printed else None
         return prediction if printed is None else printed.rstrip("\n").removesuffix(f" {tag}"), complaints
+
+    def _check_form(self, example: str) -> None:
+        if self._form is Form.JSON:
+            _json_object(example)
+        elif self._form is Form.GROUP:
+            _check_group(example, multi_line_reduction(self._options))
+        elif "|" not in example:
+            raise BadExample(f"there is {_NO_BAR}")
 
     def _step(self, parsed: Any, *, learn: bool) -> Any:
         if learn:
