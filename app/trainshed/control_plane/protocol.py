@@ -1,5 +1,6 @@
 """All that a worker may ask of the service."""
 
+import hashlib
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -19,6 +20,12 @@ class Content:
     """Gives them from this offset on."""
     identity: Hashable = field(default_factory=object)
     """A broken upload goes on where it stopped, if it is tried again with the same identity."""
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for piece in self.read_from(0):
+            digest.update(piece)
+        return digest.hexdigest()
 
 
 class ControlPlane(Protocol):

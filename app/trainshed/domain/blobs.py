@@ -1,5 +1,6 @@
 """References to stored bytes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, Protocol
@@ -43,3 +44,8 @@ class Blob:
 class NamedBlob:
     name: str
     blob: Blob
+
+
+def first_stray(names: Iterable[str]) -> str | None:
+    """A name that would lead out of its folder, if there is one."""
+    return next((name for name in names if "\0" in name or {"", ".", ".."} & {*name.split("/")}), None)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from trainshed.domain.blobs import Blob
+from trainshed.domain.blobs import Blob, first_stray
 
 _STEP_FOLDER = re.compile(
     r"(?:[^/]+/)*?(?:global_)?(?:checkpoint|ckpt|step|epoch|iter|iteration)[-_=]?[0-9][^/]*/", re.IGNORECASE
@@ -38,8 +38,7 @@ class Checkpoint:
     @property
     def stray_name(self) -> str | None:
         """A name that would lead out of the folder, if there is one."""
-        names = (*self.files, *self.links, *self.links.values(), *self.stamps)
-        return next((name for name in names if "\0" in name or {"", ".", ".."} & {*name.split("/")}), None)
+        return first_stray((*self.files, *self.links, *self.links.values(), *self.stamps))
 
     def news_since(self, before: "Checkpoint") -> set[str]:
         """The names under which the program has saved something. A longer log is not news."""

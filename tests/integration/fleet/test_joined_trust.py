@@ -13,7 +13,7 @@ from tests.support.relay import relayed
 from tests.support.rig import ADMIN, profile
 from trainshed import __version__
 from trainshed.control_plane import wire
-from trainshed.control_plane.messages import Ending, Holding, LogBlob, Pulse, Report, Status
+from trainshed.control_plane.messages import Claim, Ending, Holding, LogBlob, Pulse, Report, Status
 from trainshed.control_plane.protocol import Content
 from trainshed.domain.blobs import Blob, Folder
 from trainshed.domain.checkpoints import Checkpoint
@@ -132,6 +132,22 @@ def test_a_rank_reads_and_names_no_blob_but_its_jobs(rig):
     assert (rig.backend.blobs.root / unnamed.key).exists()
 
 
+def test_a_rank_publishes_no_name_that_leads_out_of_its_folder(rig):
+    """Another worker would write there, when it fetches the model."""
+    plane = rig.joined(rig.over_https())
+    claim = rig.start_on(plane)
+    blob = plane.write_blob(claim, content(b"x"))
+    for files in (
+        *({Folder.MODEL: {name: blob}} for name in ("../x", "/x", "a/../../x", "")),
+        {Folder.OUTPUT: {"../x": blob}},
+        {Folder.CHECKPOINT: {"x": blob}},
+    ):
+        with pytest.raises(TrainshedError, match="files: "):
+            plane.finish(claim, Ending(Outcome.SUCCEEDED, files=files))
+    plane.finish(claim, Ending(Outcome.SUCCEEDED, files={Folder.MODEL: {"..a/.b": blob}}))
+    assert rig.job(claim.rank.job_id).state == "succeeded"
+
+
 def test_a_worker_token_opens_no_route_of_the_users(rig):
     headers = {"Authorization": f"Bearer {rig.invite().token}"}
     assert httpx.get(f"{rig.url}/v1/workers", headers=headers, trust_env=False).status_code == 401
@@ -184,6 +200,20 @@ def test_after_an_upgrade_a_worker_finishes_its_job_and_is_told_what_to_install(
             act()
 
 
+@pytest.mark.parametrize("first_call", ["heartbeat", "claim"])
+def test_a_job_placed_just_before_an_upgrade_is_noticed_stops_no_other(rig, monkeypatch, first_call):
+    plane = rig.joined(rig.over_https(), cpus=2)
+    running, late = rig.start_on(plane), Claim(RankId(rig.submit(), 1, 0))
+    monkeypatch.setattr("trainshed.services.fleet.guarded.__version__", "99.0")
+    monkeypatch.setattr(rig.backend.settings, "lease_seconds", 0.05)  # for a short wait
+    if first_call == "claim":
+        with pytest.raises(Superseded):
+            plane.claim(late)
+    else:
+        assert not plane.heartbeat(Pulse([Holding(running)]))
+    assert [rig.job(each.rank.job_id).state for each in (running, late)] == ["running", "queued"]
+
+
 def test_an_upload_goes_on_where_it_was_cut(rig):
     with relayed(rig.url) as relay:
         plane, asked = rig.joined(rig.over_https(url=relay.url)), []
@@ -196,7 +226,8 @@ def test_an_upload_goes_on_where_it_was_cut(rig):
             except Unavailable:
                 continue
         plane.close()
-    assert (asked[0], len(asked) > 2, asked[-1] > len(BIG) / 2) == (0, True, True)
+    *sent_from, _compared_from = asked
+    assert (sent_from[0], len(sent_from) > 2, sent_from[-1] > len(BIG) / 2) == (0, True, True)
     assert (blob.sha256, (rig.backend.blobs.root / blob.key).read_bytes()) == (
         hashlib.sha256(BIG).hexdigest(),
         BIG,
@@ -210,8 +241,22 @@ def test_an_upload_whose_answer_is_lost_is_not_sent_again(rig):
         relay.lose_the_next_answer()
         with pytest.raises(Unavailable):
             plane.write_blob(claim, upload)
-        assert (plane.write_blob(claim, upload).size, asked) == (5, [0, 5])
+        assert (plane.write_blob(claim, upload).size, asked[:2]) == (5, [0, 5])
+        assert [method for method, path in relay.requests if "/uploads/" in path] == ["PUT", "GET", "PUT"]
         plane.close()
+
+
+def test_an_upload_starts_again_if_what_had_arrived_has_changed_since(rig):
+    """A write through mmap leaves a file's size and time, and so its identity, as they were."""
+    with relayed(rig.url) as relay:
+        plane = rig.joined(rig.over_https(url=relay.url))
+        claim, before = rig.start_on(plane), content(b"step 1")
+        relay.lose_the_next_answer()
+        with pytest.raises(Unavailable):
+            plane.write_blob(claim, before)
+        blob = plane.write_blob(claim, replace(content(b"step 2"), identity=before.identity))
+        plane.close()
+    assert (rig.backend.blobs.root / blob.key).read_bytes() == b"step 2"
 
 
 def fall_silent(rig, planes, leases):

@@ -107,7 +107,11 @@ class HttpsPlane:
         with self._exchange("PUT", path, claim, params=piece, content=content.read_from(start)) as response:
             response.read()
         self._unfinished.pop(key, None)
-        return Blob(**response.json())
+        blob = Blob(**response.json())
+        # An identity can miss a change, and then the part that had arrived is of other content.
+        if start and content.sha256() != blob.sha256:
+            return self.write_blob(claim, content)
+        return blob
 
     def _call(self, name: str, *arguments: object, timeout: httpx.Timeout = _TIMEOUT) -> Any:
         claim = next((each for each in arguments if isinstance(each, Claim)), None)

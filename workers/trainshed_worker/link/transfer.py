@@ -88,17 +88,10 @@ def upload(
     def send(file: JobFile) -> None:
         content, blob = content_of(control, boundary, file, check), stored.blobs.get(file.fingerprint)
         # A fingerprint can miss a change, so it only says which blob is worth comparing.
-        if blob is None or _sha256(content) != blob.sha256:
+        if blob is None or content.sha256() != blob.sha256:
             stored.blobs[file.fingerprint] = control.write_blob(content)
 
     unsure = {file.fingerprint: file for file in files.values() if not stored.is_sure_of(file)}
     with ThreadPoolExecutor(_PARALLEL_UPLOADS) as pool:
         list(pool.map(send, unsure.values()))
     return {name: stored.blobs[file.fingerprint] for name, file in files.items()}
-
-
-def _sha256(content: Content) -> str:
-    digest = hashlib.sha256()
-    for piece in content.read_from(0):
-        digest.update(piece)
-    return digest.hexdigest()

@@ -9,7 +9,7 @@ from sqlalchemy import ARRAY, Executable, Text, and_, any_, bindparam, exists, o
 from trainshed import __version__
 from trainshed.control_plane.messages import Claim, Ending, Meeting, Orders, Profile, Pulse, Report
 from trainshed.control_plane.work import Assignment
-from trainshed.domain.blobs import Blob, BlobFolder, Folder
+from trainshed.domain.blobs import Blob, BlobFolder, Folder, first_stray
 from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.errors import BlobGone, Dismissed, Forbidden, InvalidInput, Superseded
 from trainshed.domain.states import RankState
@@ -112,7 +112,9 @@ class GuardedPlane:
             self._plane.report_dead(worker_id)
 
     def claim(self, claim: Claim) -> Assignment:
-        self._require_same_version()
+        if self._version != __version__:  # not Dismissed, which would stop the jobs that it may finish
+            workers.retire(self._backend, self._worker_id)
+            raise Superseded
         return self._plane.claim(claim)
 
     def meet(self, claim: Claim, port: int | None, is_staged: bool) -> Meeting:
@@ -135,6 +137,7 @@ class GuardedPlane:
 
     def finish(self, claim: Claim, ending: Ending) -> None:
         if self._state_of(claim) is not RankState.ENDED:  # a repeat stores nothing
+            _require_plain_names(ending)
             self._require_own(claim, (blob for files in ending.files.values() for blob in files.values()))
         self._plane.finish(claim, ending)
 
@@ -189,3 +192,11 @@ class GuardedPlane:
                 f"Install Trainshed {__version__} on the worker's machine, and start it again.",
                 code="wrong_version",
             )
+
+
+def _require_plain_names(ending: Ending) -> None:
+    """Other workers, and users' own machines, will write these files under their names."""
+    if Folder.CHECKPOINT in ending.files:
+        raise InvalidInput("files", "should hold only outputs and a model")
+    if (name := first_stray(name for files in ending.files.values() for name in files)) is not None:
+        raise InvalidInput("files", f"{name!r} is not a path inside its folder")

@@ -9,7 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 from trainshed.control_plane.messages import Profile
 from trainshed.domain.errors import Conflict, NotFound
 from trainshed.domain.resources import Resources
-from trainshed.domain.states import WORKER_LOST, Outcome, WorkerState
+from trainshed.domain.states import WORKER_LOST, WORKER_STOPPED, Outcome, RankState, WorkerState
 from trainshed.schemas.common import Page, PageQuery
 from trainshed.schemas.workers import Capacity, Worker, WorkerJob
 from trainshed.services.common import access, pages
@@ -67,9 +67,11 @@ def drain(backend: Backend, id: str) -> None:
 
 
 def retire(backend: Backend, id: str) -> None:
-    """Give it no more work, but let what it runs finish."""
+    """Give it no more work, and take back what has not begun, but let what it runs finish."""
+    unclaimed = (RankRow.worker_id == id) & (RankRow.state == RankState.RESERVED)
     with backend.transaction() as tx:
         _update_present(tx, [id], state=WorkerState.DRAINING)
+        attempts.end_ranks(backend, tx, unclaimed, Outcome.INTERRUPTED, WORKER_STOPPED)
 
 
 def set_cordon(backend: Backend, caller: Caller, id: str, cordoned: bool) -> Worker:
