@@ -12,9 +12,11 @@ from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
+from trainshed import tls
 from trainshed.domain.states import WorkerState
 from trainshed.embedded import data_directory, hand_back
 from trainshed.embedded.address import LOOPBACK, Address, own_addresses, reserved
@@ -62,8 +64,7 @@ def running_stack(settings: Settings, layout: Layout) -> Iterator[RunningServer]
         layout = replace(layout, certificate=certificate)
         address = replace(address, pin=certificate.fingerprint if certificate else None)
         settings, stores = _start_stores(settings, cleanup)
-        with suppress(ValueError):  # so that ranks on joined machines can reach the ranks here
-            settings.worker_address = settings.worker_address or _unless_loopback(address.outside_host)
+        settings.worker_address = settings.worker_address or address_of_workers(settings, address)
         service = _start_service(settings, layout, address, cleanup)
         cleanup.enter_context(supervised([*stores, *service]))
         name = certificate.vouched_name if certificate else None
@@ -77,8 +78,16 @@ def _own_certificate(settings: Settings, address: Address) -> "Certificate":
     return certificates.own(settings.home / "tls", [address.outside_host, *own_addresses()])
 
 
-def _unless_loopback(host: str) -> IPv4Address | None:
-    return None if (address := IPv4Address(host)).is_loopback else address
+def address_of_workers(settings: Settings, api: Address) -> IPv4Address | None:
+    """The API's, so that ranks on joined machines can reach the ranks here.
+
+    A worker whose Postgres is on another machine finds its own, on the network that its peers share.
+    """
+    with suppress(ValueError):
+        postgres = urlsplit(settings.required("database_url")).hostname or LOOPBACK
+        if tls.is_this_machine(postgres) and not (address := IPv4Address(api.outside_host)).is_loopback:
+            return address
+    return None
 
 
 @contextmanager

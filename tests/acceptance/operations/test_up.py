@@ -367,3 +367,18 @@ def test_a_temporary_server_is_the_running_one_where_there_is_one(up):
     with temporary_server(Settings(home=up.data)) as server:
         assert server == up.ready()
     assert trains(server)
+
+
+@pytest.mark.parametrize(
+    ("database", "host", "expected"),
+    [
+        ("postgresql:///trainshed?host=/tmp/sockets", "10.0.0.5", "10.0.0.5"),
+        ("postgresql://localhost/trainshed", "10.0.0.5", "10.0.0.5"),
+        ("postgresql://localhost/trainshed", "127.0.0.1", "None"),
+        ("postgresql://db.internal/trainshed", "10.0.0.5", "None"),
+    ],
+)
+def test_workers_take_the_apis_address_unless_postgres_is_on_another_machine(database, host, expected):
+    assert (
+        str(stack.address_of_workers(Settings(database_url=database), stack.Address(host, 8000))) == expected
+    )

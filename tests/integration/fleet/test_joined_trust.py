@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import pytest
 from tests.support import stored
 from tests.support.relay import relayed
 from tests.support.rig import ADMIN, profile
+from tests.support.waiting import until
 from trainshed import __version__
 from trainshed.control_plane import wire
 from trainshed.control_plane.messages import Claim, Ending, Holding, LogBlob, Pulse, Report, Status
@@ -159,7 +161,13 @@ def test_a_worker_token_opens_no_route_of_the_users(rig):
 def test_a_call_that_is_not_well_formed_is_refused(rig, body):
     url, headers = f"{rig.url}{wire.PREFIX}/wrk_{'0' * 20}", {"Authorization": f"Bearer {rig.invite().token}"}
     with httpx.Client(base_url=url, headers=headers, trust_env=False) as http:
-        assert [http.post(call, content=body).status_code for call in ("heartbeat", "orders")] == [422, 404]
+
+        def answers(version):
+            headers = {wire.VERSION_HEADER: version}
+            return [http.post(call, content=body, headers=headers) for call in ("heartbeat", "orders")]
+
+        assert [each.status_code for each in answers(__version__)] == [422, 404]
+        assert all(f"Install Trainshed {__version__}" in each.json()["detail"] for each in answers("99.0"))
 
 
 def test_revoking_a_token_ends_its_workers_leases(rig):
@@ -185,6 +193,27 @@ def test_a_waiting_heartbeat_brings_a_new_job(rig):
     with ThreadPoolExecutor(1) as pool:
         waiting, id = pool.submit(first_orders), rig.submit()
         assert list(waiting.result().start) == [RankId(id, 1, 0)]
+
+
+def test_a_heartbeat_is_answered_while_a_stalled_blob_store_holds_every_thread(rig, monkeypatch):
+    plane, threads = rig.joined(rig.over_https(), cpus=2), 40  # as many as FastAPI has
+    claim, waiting = rig.start_on(plane), RankId(rig.submit(), 1, 0)
+    stalled, mended, writer = [], threading.Event(), rig.backend.blobs.writer
+
+    def stall(key):
+        stalled.append(key)
+        mended.wait()
+        return writer(key)
+
+    monkeypatch.setattr(rig.backend.blobs, "writer", stall)
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for _ in range(threads):
+                pool.submit(plane.write_blob, claim, content(b"x"))
+            until(lambda: len(stalled) == threads)
+            assert list(plane.heartbeat(Pulse([Holding(claim)])).start) == [waiting]
+        finally:
+            mended.set()
 
 
 def test_after_an_upgrade_a_worker_finishes_its_job_and_is_told_what_to_install(rig, monkeypatch):

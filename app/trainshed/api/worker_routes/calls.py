@@ -1,6 +1,9 @@
 """The routes. They bypass FastAPI's parsing, so that no body is read before the token has been checked."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, Request, Response
@@ -31,6 +34,10 @@ MAX_CALL_BYTES = 512 * 1024 * 1024
 
 router = APIRouter(include_in_schema=False)
 
+_LEASE_THREADS = ThreadPoolExecutor(8, "leases")
+"""A slow blob store can hold all of the API's other threads, which must not cost a worker its leases."""
+
+A = TypeVar("A")
 T = TypeVar("T")
 _Offset = Annotated[int, Field(ge=0, lt=2**63)]
 _Handler = Callable[[Request, GuardedPlane], Awaitable[Response]]
@@ -55,13 +62,19 @@ def _route(method: str, path: str) -> Callable[[_Handler], None]:
     def register(handle: _Handler) -> None:
         async def guarded(request: Request) -> Response:
             try:
-                return await handle(request, await run_in_threadpool(_authenticate, request))
+                return await handle(request, await _without_queueing(_authenticate, request))
             except (TrainshedError, Superseded) as error:
                 return _refusal(error)
 
         router.add_api_route(f"{wire.PREFIX}/{{worker_id}}/{path}", guarded, methods=[method])
 
     return register
+
+
+async def _without_queueing(function: Callable[[A], T], argument: A) -> T:
+    """For work that needs only Postgres."""
+    loop, context = asyncio.get_running_loop(), copy_context()
+    return await loop.run_in_executor(_LEASE_THREADS, lambda: context.run(function, argument))
 
 
 def _authenticate(request: Request) -> GuardedPlane:
@@ -100,6 +113,7 @@ def _claim(request: Request) -> Claim:
 @_route("POST", "{name}")
 async def call(request: Request, plane: GuardedPlane) -> Response:
     if (name := request.path_params["name"]) not in wire.CALLS:
+        plane.require_same_version()
         raise NotFound("The control plane has no such call.")
     body = bytearray()
     async for piece in request.stream():
@@ -108,7 +122,11 @@ async def call(request: Request, plane: GuardedPlane) -> Response:
             raise TooLarge(f"A call holds at most {MAX_CALL_BYTES} bytes.")
 
     def arguments() -> tuple[object, ...]:
-        return _parsed("body", lambda: wire.decode_arguments(name, bytes(body)))
+        try:
+            return _parsed("body", lambda: wire.decode_arguments(name, bytes(body)))
+        except InvalidInput:
+            plane.require_same_version()  # the likelier cause, and it says what to install
+            raise
 
     def answer() -> bytes:
         return wire.encode_result(name, getattr(plane, name)(*arguments()))
@@ -126,10 +144,10 @@ async def _held_heartbeat(request: Request, plane: GuardedPlane, pulse: Pulse) -
     """This wait does for a joined worker what Celery's messages do for the others."""
     wakeups: Wakeups = request.app.state.wakeups
     with wakeups.watch(request.path_params["worker_id"]) as changed:
-        if orders := await run_in_threadpool(plane.heartbeat, pulse):
+        if orders := await _without_queueing(plane.heartbeat, pulse):
             return orders
         await next_change(changed, request.app.state.backend.settings.heartbeat_seconds)
-    return await run_in_threadpool(plane.orders, pulse)
+    return await _without_queueing(plane.orders, pulse)
 
 
 @_route("GET", "blobs/{name:path}")

@@ -80,7 +80,7 @@ class GuardedPlane:
         self._plane = InProcessPlane(backend, worker_id, delivery_time=timedelta())
 
     def join(self, profile: Profile) -> None:
-        self._require_same_version()
+        self.require_same_version()
         try:
             IPv4Address(profile.address)
         except ValueError:
@@ -92,7 +92,7 @@ class GuardedPlane:
         if self._version != __version__:
             workers.retire(self._backend, self._worker_id)
             if not pulse.holdings:
-                self._require_same_version()
+                self.require_same_version()
         return self._plane.beat(pulse)
 
     def orders(self, pulse: Pulse) -> Orders:
@@ -185,7 +185,7 @@ class GuardedPlane:
                     f"The job has no blob {foreign.pop().key} of that size and hash. Send it again."
                 )
 
-    def _require_same_version(self) -> None:
+    def require_same_version(self) -> None:
         if self._version != __version__:
             raise Dismissed(
                 f"This worker runs Trainshed {self._version} and the service runs {__version__}. "
