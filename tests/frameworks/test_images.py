@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -277,6 +278,31 @@ def test_a_cached_image_reaches_nobody_who_could_not_pull_it(service, layout, pu
     assert "must hold USER:PASSWORD" in failure(other, image, **set_login(other, "only a token"))[1]
     assert said(other, by_digest, **set_login(other, f"{LOGIN}\n")) == "confidential"
     assert PASSWORD not in service.workers[0].log.read_text()
+
+
+def test_a_registry_that_issues_tokens_gets_the_login_at_its_token_server(user, layout, web, tmp_path):
+    def issue(visit):
+        is_right = visit.headers["Authorization"] == f"Basic {b64encode(LOGIN.encode()).decode()}"
+        yield answer(b'{"token": "issued"}') if is_right else answer(status=401)
+
+    with images.registry(tmp_path) as registry:
+        registry.push(saying(layout, "by-token"), "team/token:1")
+    with images.registry(tmp_path, token_server=far_away(web.serve("/token", issue))) as registry:
+        image = f"{registry.host}/team/token:1"
+
+        assert failure(user, image)[0] == "image_login_needed"
+        assert failure(user, image, **set_login(user, "puller:wrong"))[0] == "image_login_refused"
+        assert said(user, image, **set_login(user)) == "by-token"
+
+
+def test_what_a_registry_sends_in_place_of_a_digest_is_refused(user, web):
+    digest = f"sha256:{'0' * 64}"
+    web.serve("/v2/", answer())
+    web.serve(f"/v2/app/manifests/{digest}", answer(b'{"schemaVersion": 2, "layers": []}'))
+
+    code, message = failure(user, f"127.0.0.1:{web.server_port}/app@{digest}")
+
+    assert (code, "digest" in message) == ("image_unusable", True)
 
 
 def test_a_wrong_name_says_so(user, public):

@@ -192,7 +192,7 @@ class Registry:
 
 
 @contextmanager
-def registry(directory, login=None, tls=None):
+def registry(directory, login=None, tls=None, token_server=None):
     """CNCF's Distribution, as Debian packages it. `tls` is the paths of a certificate and its key."""
     address = reserved_address()
     host = f"{address.host}:{address.port}"
@@ -206,6 +206,8 @@ def registry(directory, login=None, tls=None):
     if login:
         (directory / "htpasswd").write_text(_run("htpasswd", "-nbBC4", *login.split(":", 1)))
         configuration["auth"] = {"htpasswd": {"realm": "test", "path": str(directory / "htpasswd")}}
+    if token_server:  # "silly" sends clients there, and then takes any token
+        configuration["auth"] = {"silly": {"realm": token_server, "service": "test"}}
     (directory / "config.yml").write_text(json.dumps(configuration))
     argv = [shutil.which("docker-registry"), "serve", directory / "config.yml"]
     server = Process("registry", argv, {}, directory / "registry.log", stop_seconds=0)

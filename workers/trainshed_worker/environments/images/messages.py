@@ -46,6 +46,8 @@ def from_skopeo(image: ImageReference, stderr: str, has_login: bool) -> JobFailu
             f"The registry {image.registry} has no TLS. "
             "An operator can list it in TRAINSHED_INSECURE_REGISTRIES.",
         )
+    if "does not match provided manifest digest" in words:
+        return wrong_content(image)
     if _DENIED.search(words):
         return _denied(image, has_login)
     if _UNKNOWN.search(words):
@@ -85,6 +87,10 @@ def too_large(image: ImageReference, how: str, limit: int) -> JobFailure:
         "image_too_large",
         f"The image {image} {how}, and TRAINSHED_MAX_IMAGE_BYTES allows {limit:,} bytes.",
     )
+
+
+def wrong_content(image: ImageReference) -> JobFailure:
+    return unusable(image, "the registry sent something that has another digest.")
 
 
 def unusable(image: ImageReference, cause: str) -> JobFailure:

@@ -89,10 +89,10 @@ class Registry:
 
     def resolve(self) -> str:
         """The digest that the image's name stands for now. It also proves that this user may pull it."""
-        return f"sha256:{hashlib.sha256(self._inspect(self._image, '--raw')).hexdigest()}"
+        return _digest(self._manifest(self._image))
 
     def find_build(self, digest: str) -> Build:
-        manifest = self._read(_Manifest, digest, "--raw")
+        manifest = self._parse(_Manifest, self._manifest(self._image.at(digest)))
         if manifest.manifests is not None:
             ours = [each for each in manifest.manifests if str(each.platform) == PLATFORM]
             if not ours:
@@ -100,10 +100,10 @@ class Registry:
                 offered = {str(each.platform) for each in manifest.manifests} - {str(_Platform())}
                 raise messages.wrong_platform(self._image, offered or ["no platform"], PLATFORM)
             digest = min(ours, key=lambda each: each.platform.variant).digest
-            manifest = self._read(_Manifest, digest, "--raw")
+            manifest = self._parse(_Manifest, self._manifest(self._image.at(digest)))
         if manifest.layers is None:
             raise messages.unusable(self._image, "its manifest is neither OCI's nor Docker's schema 2.")
-        configuration = self._read(_Configuration, digest, "--config", "--raw")
+        configuration = self._parse(_Configuration, self._inspect(self._image.at(digest), "--config"))
         if str(configuration) == str(_Platform()):
             raise messages.unusable(self._image, "it is another kind of artifact, such as a Helm chart.")
         if str(configuration) != PLATFORM:
@@ -127,14 +127,23 @@ class Registry:
         insecure = self._context.limits.insecure_registries
         return json.dumps(not (self._image.loopback_address or self._image.registry in insecure))
 
-    def _read(self, kind: type[_Document], digest: str, *options: str) -> _Document:
+    def _manifest(self, image: ImageReference) -> bytes:
+        """An old skopeo does not check that it got what a digest names."""
+        content = self._inspect(image)
+        if image.digest not in (None, _digest(content)):
+            raise messages.wrong_content(image)
+        return content
+
+    def _parse(self, kind: type[_Document], content: bytes) -> _Document:
         try:
-            return kind.model_validate_json(self._inspect(self._image.at(digest), *options))
+            return kind.model_validate_json(content)
         except ValidationError:
             raise messages.unusable(self._image, "the registry's description of it is malformed.") from None
 
     def _inspect(self, image: ImageReference, *options: str) -> bytes:
-        return self._skopeo(["inspect", *options, f"--tls-verify={self._verifies}", f"docker://{image}"])
+        return self._skopeo(
+            ["inspect", "--raw", *options, f"--tls-verify={self._verifies}", f"docker://{image}"]
+        )
 
     def _skopeo(
         self,
@@ -197,6 +206,10 @@ class Registry:
         while time.monotonic() < until:
             self._check()
             time.sleep(_LOOK_EVERY_SECONDS)
+
+
+def _digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def _auth(login: str) -> dict[str, str]:
