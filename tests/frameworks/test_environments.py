@@ -101,9 +101,11 @@ def test_conda_adds_a_program_beside_the_workers_python_and_names_one_that_does_
 
 
 @needs_conda
-def test_a_scripts_metadata_chooses_its_python(user):
+def test_a_scripts_metadata_chooses_its_python_also_as_notepad_saves_it(user):
     other = 12 if platform.python_version().startswith("3.10") else 10
-    metadata = f'# /// script\r\n# requires-python = "==3.{other}.*"\r\n# dependencies = ["six"]\r\n# ///\r\n'
+    metadata = (
+        f'\ufeff# /// script \r\n# requires-python = "==3.{other}.*"\r\n# dependencies = ["six"]\r\n# ///\r\n'
+    )
     files = {"train.py": f"{metadata}import pip, six, sys; print(sys.version_info[1])"}
     assert printed(user, command("python", "train.py", environment_file="train.py"), files) == [str(other)]
 

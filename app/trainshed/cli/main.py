@@ -11,6 +11,7 @@ import typer
 from trainshed import __version__
 from trainshed.cli.admin import backups, processes, runtimes, up
 from trainshed.cli.commands import data, jobs, login, predictions, run, sweeps, team, workers
+from trainshed.cli.connecting.systems import require_posix
 from trainshed.cli.console.terminal import sentence
 from trainshed.domain.errors import TrainshedError, Unavailable
 
@@ -69,8 +70,6 @@ def trainshed(
 ) -> None:
     """A self-hosted REST service for training jobs."""
     if context.invoked_subcommand in _FOR_OPERATORS:
-        from trainshed.embedded import require_posix
-
         require_posix()
 
 

@@ -3,6 +3,6 @@
 Every command imports this to look for a server, so it must load on Windows too, unlike the rest.
 """
 
-from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running, require_posix
+from trainshed.embedded.discovery import RunningServer, TemporaryServer, find_running
 
-__all__ = ["RunningServer", "TemporaryServer", "find_running", "require_posix"]
+__all__ = ["RunningServer", "TemporaryServer", "find_running"]

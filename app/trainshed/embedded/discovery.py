@@ -4,9 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from importlib.util import find_spec
 
-from trainshed.domain.errors import TrainshedError
 from trainshed.settings import Settings
 
 _RECORD = "server.json"
@@ -22,14 +20,6 @@ class RunningServer:
 
 class TemporaryServer(RunningServer):
     """One that a command has started for itself. Nobody else reaches it, so no worker will be added."""
-
-
-def require_posix() -> None:
-    if find_spec("fcntl") is None:
-        raise TrainshedError(
-            "The service cannot run on this system. Run it on Linux, or in WSL, "
-            "and use it from here with `trainshed login URL`."
-        )
 
 
 @contextmanager

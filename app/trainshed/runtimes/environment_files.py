@@ -12,8 +12,8 @@ from typing import Any
 REQUIREMENTS = "requirements.txt"
 MAX_BYTES = 8 * 1024 * 1024
 _CONDA_FILES = ("environment.yml", "environment.yaml")
-_METADATA_START = re.compile(r"^# /// script\n", re.MULTILINE)
-_METADATA_REST = re.compile(r"((?:#(?: .*)?\n)*?)# ///$", re.MULTILINE)
+_METADATA_START = re.compile(r"^# /// script *\n", re.MULTILINE)
+_METADATA_REST = re.compile(r"((?:#(?: .*)?\n)*?)# /// *$", re.MULTILINE)
 
 
 def find(folder: Path, command: Sequence[str]) -> list[str]:

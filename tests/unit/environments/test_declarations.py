@@ -76,9 +76,10 @@ def test_a_conda_file_is_read_as_typed_in_the_encodings_that_windows_writes(tmp_
         ("environment.yml", "dependencies: [{sel(linux): a}]", "`dependencies`"),
         ("environment.yml", "#" * 300_000, "larger than"),
         ("pyproject.toml", "[project", "line 1|end of document"),
+        ("pyproject.toml", LINTER["pyproject.toml"], "lists nothing to install"),
         ("train.py", "# /// script\nimport six", "no `# /// script`"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, name, content, cause):
     projects.write(tmp_path, {} if content is None else {name: content})

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError
 
 from trainshed.domain.errors import JobFailure
 from trainshed.domain.fields import Text
@@ -25,6 +25,8 @@ OWN_PACKAGES_VARIABLE = "TRAINSHED_OWN_PACKAGES"
 _RECORD = "trainshed.json"
 _PROGRAMS = Path(__file__).parents[1] / "programs" / "environments"
 _BUILD_SETTING = re.compile(r"(UV|PIP|POETRY|CONDA|CMAKE|CUDA|TORCH_CUDA)_\w+|CC|CXX|\w*FLAGS")
+# Behind a byte order mark or before a space, uv would not see the lines around a script's metadata.
+_TIDY_MARKERS = re.compile(rb"^(?:\xef\xbb\xbf)?(# ///(?: script)?) *(?=\r?$)", re.MULTILINE)
 _POETRY = "poetry>=1.8,<3"
 _SOLVERS_LINES, _PIP_PART = ".solver-requirements.txt", ".conda-pip-requirements.txt"
 # Jobs see the environment read-only, so they could never write the bytecode themselves.
@@ -71,9 +73,15 @@ class Order:
         return python.fingerprint([repr(request), repr(declaration), digest])
 
 
+def _stays_inside(folder: str) -> str:
+    if Path(folder).is_absolute() or ".." in Path(folder).parts:
+        raise ValueError("is outside the code")
+    return folder
+
+
 class OwnPackage(BaseModel):
     name: Text
-    folder: Text
+    folder: Annotated[Text, AfterValidator(_stays_inside)]
     """Within the code."""
     is_editable: bool
 
@@ -160,6 +168,10 @@ def _lay_out_source(code: Path, source: Path, order: Order) -> None:
     if declaration and not order.needs_code:
         (source / declaration.path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(code / declaration.path, source / declaration.path)
+    if declaration and declaration.kind is Kind.SCRIPT:
+        script = _TIDY_MARKERS.sub(rb"\1", (code / declaration.path).read_bytes())
+        (source / declaration.path).unlink()
+        (source / declaration.path).write_bytes(script)
     listings = {source / _SOLVERS_LINES: order.runtime.requirements}
     if declaration:
         listings[source / declaration.path.with_name(_PIP_PART)] = declaration.pip

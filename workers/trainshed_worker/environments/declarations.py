@@ -76,7 +76,7 @@ def read(code: Path, name: str) -> Declaration:
     path, file = Path(name), code / name
     if not _is_file_of(code, file):
         raise _failure(f"`environment_file` names {name}, which is not a file of the code.")
-    is_conda = path.suffix in (".yml", ".yaml")
+    is_conda = path.suffix.lower() in (".yml", ".yaml")
     if file.stat().st_size > (limit := _MAX_CONDA_FILE_BYTES if is_conda else MAX_BYTES):
         raise _failure(f"{name} is larger than {limit} bytes.")
     try:
@@ -148,8 +148,12 @@ def _project(code: Path, path: Path) -> Declaration:
     is_poetrys = bool(poetry) or backend.startswith("poetry") or (folder / "poetry.lock").exists()
     if is_poetrys and not (folder / "uv.lock").exists():
         kind = Kind.POETRY_PROJECT
+    elif project or table(document, "tool", "uv", "workspace"):
+        kind = Kind.UV_PROJECT
+    elif backend or (folder / "setup.py").exists() or (folder / "setup.cfg").exists():
+        kind = Kind.PACKAGE
     else:
-        kind = Kind.UV_PROJECT if project or table(document, "tool", "uv", "workspace") else Kind.PACKAGE
+        raise _failure(f"{path} lists nothing to install: it has no [project] or [tool.poetry] table.")
     module = re.sub(r"[-.]", "_", str(project.get("name") or poetry.get("name"))).lower()[:60]
     places = (module, f"{module}.py", f"src/{module}")
     has_modules = "packages" in poetry or any((folder / place).exists() for place in places)

@@ -7,10 +7,11 @@ from trainshed import tls
 from trainshed.cli.connecting import credentials
 from trainshed.cli.connecting.backlog import Backlog
 from trainshed.cli.connecting.credentials import Login
+from trainshed.cli.connecting.systems import require_posix
 from trainshed.cli.console.terminal import say
 from trainshed.client import Client
 from trainshed.domain.errors import TrainshedError
-from trainshed.embedded import TemporaryServer, find_running, require_posix
+from trainshed.embedded import TemporaryServer, find_running
 from trainshed.settings import ClientSettings, Settings, load
 
 _RETRY_SECONDS = 15

@@ -84,8 +84,8 @@ class Upload:
         )
         raise TrainshedError(
             f"its {len(files):,} files take {decimal(self._size)}, and without a job file the limit is "
-            f"{decimal(MAX_UNASKED_BYTES)}. The largest are {named}. Name data with --data and list the rest "
-            "in .gitignore, or write a job file with `trainshed init`."
+            f"{decimal(MAX_UNASKED_BYTES)}. The largest are {named}. Name a folder of data with --data, "
+            "list the rest in .gitignore, or write a job file with `trainshed init`."
         )
 
     def tell_what_is_ignored(self) -> None:
