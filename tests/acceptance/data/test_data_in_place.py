@@ -152,6 +152,19 @@ def test_a_job_trains_from_a_mounted_path_that_is_never_copied(site, user, folde
     assert int(user.log(job)) == (folder / "deep" / "a.txt").stat().st_ino
 
 
+def test_a_job_with_writable_data_leaves_a_mounted_path_as_it_was(site, user, folder):
+    (folder.parent / "table.csv").write_bytes(b"t")
+    dataset = dataset_of(user, train=folder.as_uri(), test=f"file://{folder.parent}/table.csv")
+    script = """cd "$TRAINSHED_DATA_DIR"
+        cat train/deep/a.txt test/table.csv | tee train/deep/cache test/cache
+        echo changed > train/deep/a.txt; cat train/deep/cache"""
+    job = user.succeed(shell(script, writable_data=True), dataset_id=dataset["id"])
+
+    assert user.log(job) == b"atat"
+    assert (folder / "deep" / "a.txt").read_bytes() == b"a"
+    assert list(folder.parent.rglob("cache")) == []
+
+
 def test_a_sandbox_shows_a_path_read_only_and_nothing_beside_it(site, user, folder):
     if site.service.workers[0].record["isolation"] == "none":
         pytest.skip("needs a sandbox")

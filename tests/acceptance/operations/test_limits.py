@@ -117,7 +117,8 @@ def test_a_full_disk_fails_the_job_saves_no_half_checkpoint_and_the_worker_lives
     job = admin.run(shell(script))
     assert (job["state"], job["reason"]["code"], admin.items(job, "artifacts")) == ("failed", "disk_full", [])
     wait_until_tidy(small)
-    admin.succeed(shell("head -c 10000000 /dev/zero > file"))
+    [warning] = admin.succeed(shell("head -c 10000000 /dev/zero > file"))["warnings"]
+    assert warning.startswith("Deleted with the working directory: file.")  # a copy would not fit
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def test_a_fixed_folder_is_never_made_through_a_link(tmp_path, code):
 
 def test_a_program_that_replaces_its_checkpoint_folder_is_told(tmp_path, code):
     own = directory(tmp_path, checkpoint="runs/out")
+    assert own.lost_link_warnings() == []  # as when the environment could not be built
     own.prepare()
     assert own.lost_link_warnings() == []
     subprocess.run("rm -rf runs/out; mkdir runs/out", shell=True, cwd=code, check=True)
@@ -94,7 +95,7 @@ def test_only_what_the_job_wrote_is_rescued_and_weights_come_first(tmp_path, cod
 def test_scripts_lose_their_windows_line_ends_and_data_keeps_them(code):
     crlf = b"#!/bin/sh\r\necho a\r\n"
     write(code, "lib/env.sh tool run.py job.slurm rows.csv other.py", crlf)
-    write(code, "marked.sh", b"\xef\xbb\xbf" + crlf)
+    write(code, "marked.sh", b"\xef\xbb\xbf" + crlf.replace(b"\n", b""))
     write(code, "installer.sh", crlf + b"\0")
     write(code, "LICENSE", b"a\r\n")
 

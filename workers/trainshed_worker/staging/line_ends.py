@@ -28,7 +28,8 @@ def mend(code: Path, argv: Sequence[str]) -> list[str]:
             if not is_shell_script and not start.removeprefix(codecs.BOM_UTF8).startswith(b"#!"):
                 continue
             content = start + file.read()
-        plain = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        line_end = b"\r\n" if b"\n" in content else b"\r"
+        plain = content.removeprefix(codecs.BOM_UTF8).replace(line_end, b"\n")
         # A script may carry an archive after its last line.
         if plain != content and b"\0" not in content:
             path.write_bytes(plain)

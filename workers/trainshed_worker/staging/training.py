@@ -44,7 +44,12 @@ def stage(context: RankContext, work: Training) -> Staged:
         config = context.workspace.inputs / "config"
         files |= sagemaker.config_files(config, env, ingredients.params)
         env["SM_INPUT_CONFIG_DIR"], links = str(config), sagemaker.links(site.paths, config)
-        directory = WorkingDirectory(context.workspace, plan.fixed_paths, site.paths.data)
+        directory = WorkingDirectory(
+            context.workspace,
+            plan.fixed_paths,
+            site.paths.data,
+            shares_disk_with_blobs=context.control.shares_disk_with_blobs,
+        )
     readable = [*(data.readable if data else []), *plan.readable]
     return Staged(
         replace(plan, env={**env, **plan.env}, files=files, readable=readable, mounts=mounts),

@@ -1,6 +1,7 @@
 """The folder that a user's own program starts in: fits it to the code, and finds what the code left there."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -25,10 +26,14 @@ _Glob = tuple[str, ...]
 
 
 class WorkingDirectory:
-    def __init__(self, workspace: Workspace, fixed: FixedPaths, data: Path) -> None:
+    def __init__(
+        self, workspace: Workspace, fixed: FixedPaths, data: Path, *, shares_disk_with_blobs: bool = False
+    ) -> None:
+        self._shares_disk_with_blobs = shares_disk_with_blobs
         self._boundary, self._fixed, self._data = workspace.job, fixed, data
         self._root, self._checkpoint = workspace.paths().code, workspace.paths().checkpoint
         self._uploaded: dict[Path, Fingerprint] = {}
+        self._is_prepared = False
 
     def prepare(self) -> list[str]:
         """Call this just before the program starts. Returns warnings."""
@@ -38,7 +43,7 @@ class WorkingDirectory:
         ]
         for split, folder in self._fixed.splits.items():
             warnings += self._link(f"splits.{split}", folder, self._data / split)
-        self._uploaded = dict(own_files(self._root))
+        self._uploaded, self._is_prepared = dict(own_files(self._root)), True
         return warnings
 
     def _link(self, field: str, name: str | None, target: Path) -> Iterator[str]:
@@ -63,7 +68,10 @@ class WorkingDirectory:
 
     def lost_link_warnings(self) -> list[str]:
         name = self._fixed.checkpoint
-        if name is None or os.path.realpath(self._root / name) == os.path.realpath(self._checkpoint):
+        # The worker removes the whole working directory when the disk is full.
+        if name is None or not self._is_prepared or not os.path.lexists(self._root):
+            return []
+        if os.path.realpath(self._root / name) == os.path.realpath(self._checkpoint):
             return []
         return [
             f"The program removed or replaced {name}, which `paths.checkpoint` had linked to the checkpoint "
@@ -128,7 +136,8 @@ class WorkingDirectory:
             for path, fingerprint in own_files(self._root)
             if self._uploaded.get(path) != fingerprint and path not in kept_already
         )
-        room, kept, lost = MAX_RESCUED_BYTES, list[str](), list[str]()
+        room = most_bytes = self._room_to_rescue(outputs)
+        kept, lost = list[str](), list[str]()
         most = min(MAX_RESCUED_FILES, job_files.MAX_FILES - len(outputs.files))
         taken = {str(part) for name in outputs.files for part in PurePosixPath(name).parents}
         for name, file in sorted(created.items(), key=lambda item: _worth(item[1]), reverse=True):
@@ -150,9 +159,16 @@ class WorkingDirectory:
         if lost:
             outputs.warnings.append(
                 f"Deleted with the working directory: {listed(lost)}. Without `paths`, at most "
-                f"{MAX_RESCUED_FILES} files and {MAX_RESCUED_BYTES:,} bytes are kept from there, and none "
+                f"{MAX_RESCUED_FILES} files and {most_bytes:,} bytes are kept from there, and none "
                 "whose name output/ has already."
             )
+
+    def _room_to_rescue(self, outputs: Listing) -> int:
+        """Files that nobody asked for must not fill the disk, and so fail a job that had succeeded."""
+        if not self._shares_disk_with_blobs:
+            return MAX_RESCUED_BYTES
+        needed = sum(file.fingerprint.size for file in outputs.files.values())
+        return min(MAX_RESCUED_BYTES, max(shutil.disk_usage(self._boundary).free - needed, 0) // 2)
 
     def _regular_files(self, paths: Iterable[Path]) -> dict[str, JobFile]:
         files = {}
