@@ -109,6 +109,7 @@ def test_a_log_is_stored_as_far_as_it_had_got_and_only_with_other_news(job, name
         assert job.look() == {"weights": "1", name: so_far}
         grow()
         assert job.look()[name] == so_far
+    assert len(job.reporter.checkpoint_warnings) == (name == "losses.csv")
 
 
 def test_a_model_that_is_written_line_by_line_is_not_taken_for_a_log(job):

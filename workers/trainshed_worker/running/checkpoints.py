@@ -1,6 +1,7 @@
 """Restores a job's checkpoint, and stores it again whenever the program has finished a save."""
 
 import math
+import re
 import tempfile
 import threading
 import time
@@ -31,6 +32,8 @@ _LOGS_EVERY_SECONDS, _LOG_BYTES_A_SECOND = 10, 100_000
 _MISSES_BEFORE_WARNING = 5
 _LOOKS_BEFORE_A_LOG_IS_NAMED = 3
 _LONGEST_SAVE_SECONDS = 600
+_FRAMEWORKS_LOG = re.compile(r"tfevents|/metrics\.csv$")
+"""Frameworks put these beside their checkpoints unasked, so a warning would be of no use."""
 _TRIES_FOR_A_PAUSE = 4
 
 
@@ -175,7 +178,7 @@ class Checkpoints:
             blobs = self._upload(private, {**found.files, **pinned})
             if changed := _first_changed(steady):
                 return changed
-        for name in steady.keys() - held:
+        for name in pinned.keys() - held:
             # Linking has changed its ctime.
             if (file := job_files.find(boundary, found.files[name].path)) == found.files[name]:
                 self.stored.vouch_for(file)
@@ -243,7 +246,9 @@ class _Warnings:
         self._show()
 
     def note_growing(self, logs: Collection[str]) -> None:
-        self._looks = {name: self._looks.get(name, 0) + 1 for name in logs}
+        self._looks = {
+            name: self._looks.get(name, 0) + 1 for name in logs if not _FRAMEWORKS_LOG.search(name)
+        }
         for name, looks in self._looks.items():
             if looks >= _LOOKS_BEFORE_A_LOG_IS_NAMED and not self._growth:
                 self._growth = (

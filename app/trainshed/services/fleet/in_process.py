@@ -137,10 +137,9 @@ class InProcessPlane:
             superseded = [] if saved is None else checkpoints.save(self.backend, tx, job, saved)
             blobs.release(self.backend, tx, superseded, within_seconds=0)
             blobs.abandon(tx, claim.rank, unused)
-        # At once, since a job can write many generations between two rounds of the sweeper.
+        # A batch goes at once, since a job can write many generations between two rounds of the sweeper.
         with suppress(Unavailable):
-            while blobs.sweep(self.backend, among=[*superseded, *unused]):
-                pass
+            blobs.sweep(self.backend, among=[*superseded, *unused])
 
     def finish(self, claim: Claim, ending: Ending) -> None:
         attempts.finish(self.backend, claim, ending)
