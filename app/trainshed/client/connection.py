@@ -44,6 +44,11 @@ class Client:
             raise ClientError(message, code="not_configured")
         return cls(settings.url, settings.token.get_secret_value(), retry_seconds=retry_seconds)
 
+    @property
+    def dashboard_url(self) -> str:
+        """For a browser, and so without the certificate's fingerprint."""
+        return f"{str(self._transport.url).rstrip('/')}/dashboard/"
+
     def close(self) -> None:
         self._transport.close()
 

@@ -81,26 +81,26 @@ class Retries:
 class Transport:
     def __init__(self, url: str, token: str, retry_seconds: float) -> None:
         url, pin = tls.split_pin(url)
-        self._url, verify = _server_url(url), tls.pinned_context(pin) if pin else True
+        self.url, verify = _server_url(url), tls.pinned_context(pin) if pin else True
         self._retry_seconds = retry_seconds
         self._has_answered = False
         token = token.strip()
         if not (token and token.isascii() and token.isprintable()):
             raise ClientError("The token is empty or has characters that no token has.", code="invalid_token")
         self._http = httpx.Client(
-            base_url=self._url,
+            base_url=self.url,
             headers={"Authorization": f"Bearer {token}", "User-Agent": f"trainshed/{__version__}"},
             timeout=httpx.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS),
             verify=verify,
             # Given a transport, httpx ignores the proxy variables but still reads SSL_CERT_FILE.
-            transport=httpx.HTTPTransport(verify) if tls.is_this_machine(self._url.host) else None,
+            transport=httpx.HTTPTransport(verify) if tls.is_this_machine(self.url.host) else None,
         )
 
     def close(self) -> None:
         self._http.close()
 
     def retries(self) -> Retries:
-        return Retries(self._url, self._patience)
+        return Retries(self.url, self._patience)
 
     def fetch(self, path: str, query: Query) -> httpx.Response:
         return self._call(self._request("GET", path, query))

@@ -14,6 +14,7 @@ _POLICY = (
     "script-src 'self'",
     "connect-src 'self'",
     "img-src 'self'",
+    "frame-src 'self'",  # a download is handed to the browser through a frame
     "style-src 'self' 'unsafe-inline'",  # Plotly writes its own style sheets
     "base-uri 'none'",
     "form-action 'none'",

@@ -1,54 +1,68 @@
 // Calls the public API. The token travels only in the Authorization header.
 
-const TOKEN_KEY = "trainshed.token";
-const ROOT = new URL("../v1/", import.meta.url);
+import { token } from "./token.js";
 
-export const token = {
-  onchange: null,
-  get value() {
-    return sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY);
-  },
-  keep(value, { acrossTabs }) {
-    (acrossTabs ? localStorage : sessionStorage).setItem(TOKEN_KEY, value);
-    token.onchange();
-  },
-  forget() {
-    for (const storage of [sessionStorage, localStorage]) storage.removeItem(TOKEN_KEY);
-    token.onchange();
-  },
-};
+const ROOT = new URL("../v1/", import.meta.url);
+const PATIENCE_MS = 20_000;
 
 export class Refusal extends Error {
-  constructor(status, detail) {
+  constructor(detail, { isLasting }) {
     super(detail);
     /** Whether asking again would get the same answer. */
-    this.isLasting = status < 500 && status !== 429;
+    this.isLasting = isLasting;
   }
 }
 
-export async function request(path, { query = {}, bearer = token.value, ...options } = {}) {
+export class Silence extends Error {
+  message = `no answer for ${PATIENCE_MS / 1000} s`;
+}
+
+/**
+ * Runs `work(signal, heard)`, and aborts it with a Silence if it takes too long. Calling `heard` starts the
+ * wait afresh. A browser would wait for many minutes on a connection that has died without a word.
+ */
+export async function unlessSilent(signal, work) {
+  const silent = new AbortController();
+  let timer;
+  function heard() {
+    clearTimeout(timer);
+    timer = setTimeout(() => silent.abort(new Silence()), PATIENCE_MS);
+  }
+  heard();
+  try {
+    return await work(AbortSignal.any([silent.signal, signal].filter(Boolean)), heard);
+  } catch (error) {
+    throw silent.signal.reason ?? error;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+export function addressOf(path, query = {}) {
   const url = new URL(path, ROOT);
   url.search = new URLSearchParams(query);
-  const headers = { Authorization: `Bearer ${bearer}` };
-  const response = await fetch(url, { ...options, headers, cache: "no-store" });
-  if (response.ok) return response;
-  // A proxy's error page is no problem document.
-  const problem = await response.json().catch(() => ({ detail: `The service answered ${response.status}.` }));
-  if (response.status === 401 && bearer === token.value) token.forget();
-  throw new Refusal(response.status, problem.detail);
+  return String(url);
 }
 
-export async function get(path, query, signal) {
-  return (await request(path, { query, signal })).json();
+export const authorization = (bearer = token.value) => ({ Authorization: `Bearer ${bearer}` });
+
+export function request(path, { query, json, bearer = token.value, method, signal } = {}) {
+  const headers = { ...authorization(bearer), ...(json && { "Content-Type": "application/json" }) };
+  const options = { method, headers, body: JSON.stringify(json), cache: "no-store" };
+  return unlessSilent(signal, async (signal) => {
+    const response = await fetch(addressOf(path, query), { ...options, signal });
+    if (response.ok) return response;
+    const { status } = response;
+    const { detail } = await response.json().catch(() => ({}));
+    if (status === 401 && bearer === token.value) token.forget();
+    // Without a problem document it is a proxy that answers, in place of a service that may come back.
+    const isLasting = Boolean(detail) && status < 500 && status !== 429;
+    throw new Refusal(detail ?? `The service answered ${status}.`, { isLasting });
+  });
 }
 
-/** A link cannot carry the token, so the file is fetched first and then handed to the browser. */
-export async function download(path, { query, name } = {}) {
-  const response = await request(path, { query });
-  const offered = response.headers.get("Content-Disposition")?.match(/filename\*=UTF-8''(.*)/)[1];
-  const link = document.createElement("a");
-  link.download = name ?? decodeURIComponent(offered);
-  link.href = URL.createObjectURL(await response.blob());
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-}
+const answerTo = (path, options) =>
+  unlessSilent(options.signal, async (signal) => (await request(path, { ...options, signal })).json());
+
+export const get = (path, query, signal) => answerTo(path, { query, signal });
+export const post = (path, json) => answerTo(path, { method: "POST", json });

@@ -1,6 +1,7 @@
 // Builds and updates elements. A string always becomes a text node, never markup.
 
 const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit", "onclose"];
+const SET_BY_THE_USER = ["open", "aria-busy"];
 
 export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
@@ -17,11 +18,8 @@ export function h(tag, attributes = {}, ...children) {
  * the selection and the scroll position. Elements that may change places need a `data-key`.
  */
 export function patch(parent, ...children) {
-  const present = new Map([...parent.childNodes].map((node, index) => [keyOf(node, index), node]));
-  const wanted = nodesOf(children).map((node, index) => {
-    const old = present.get(keyOf(node, index));
-    return old?.nodeName === node.nodeName ? makeLike(old, node) : node;
-  });
+  const present = new Map(keyed([...parent.childNodes]));
+  const wanted = keyed(nodesOf(children)).map(([key, node]) => makeLike(present.get(key) ?? node, node));
   arrange(parent, wanted);
 }
 
@@ -31,7 +29,8 @@ export function arrange(parent, nodes) {
   for (const node of [...parent.childNodes]) if (!staying.has(node)) node.remove();
   let next = parent.firstChild;
   for (const node of nodes) {
-    if (node === next) next = next.nextSibling;
+    // A node that is moved loses the focus, so the others move around it.
+    if (node === next || (node.parentNode === parent && node.contains(document.activeElement))) next = node.nextSibling;
     else parent.insertBefore(node, next);
   }
 }
@@ -40,17 +39,29 @@ function makeLike(old, model) {
   if (old instanceof Text) {
     if (old.data !== model.data) old.data = model.data;
   } else if (old !== model) {
-    for (const name of old.getAttributeNames()) if (!model.hasAttribute(name)) old.removeAttribute(name);
+    for (const name of old.getAttributeNames()) {
+      if (!model.hasAttribute(name) && !SET_BY_THE_USER.includes(name)) old.removeAttribute(name);
+    }
     for (const { name, value } of model.attributes) {
       if (old.getAttribute(name) !== value) old.setAttribute(name, value);
     }
     for (const name of HANDLERS) old[name] = model[name];
+    if (old.type === "checkbox") old.checked = model.checked;
     patch(old, [...model.childNodes]);
   }
   return old;
 }
 
+/** A node is known by its place among those of its kind, so one that appears before it does not displace it. */
+function keyed(nodes) {
+  const counts = new Map();
+  return nodes.map((node) => {
+    const kind = `${node.nodeName} ${node.dataset?.key ?? node.className}`;
+    counts.set(kind, (counts.get(kind) ?? 0) + 1);
+    return [`${kind} ${counts.get(kind)}`, node];
+  });
+}
+
 const isShown = (value) => value !== null && value !== undefined && value !== false;
-const keyOf = (node, index) => node.dataset?.key ?? index;
 const nodesOf = (children) =>
   children.flat(Infinity).filter(isShown).map((child) => (child instanceof Node ? child : new Text(child)));

@@ -14,7 +14,11 @@ export const moment = (time) => (time ? MOMENT.format(new Date(time)) : NONE);
 export function number(value) {
   if (value === null) return "not finite";
   if (Number.isSafeInteger(value)) return String(value);
-  return Math.abs(value) < 1e-4 ? value.toExponential(3) : String(Number(value.toPrecision(5)));
+  if (Math.abs(value) < 1e-4 || Number.isInteger(value)) return value.toExponential(3).replace(/\.?0+e/, "e");
+  // Rounding must not make a whole number of it: an accuracy of 0.999996 is not 1.
+  let digits = 5;
+  while (Number.isInteger(Number(value.toPrecision(digits)))) digits++;
+  return String(Number(value.toPrecision(digits)));
 }
 
 export const exact = (value) => (typeof value === "string" ? value : JSON.stringify(value));
@@ -31,11 +35,11 @@ export function ago(time) {
   return unit ? RELATIVE.format(-Math.floor(seconds / length), unit) : "just now";
 }
 
-/** Up to now, if there is no `end` yet. */
-export function duration(start, end) {
-  if (!start) return NONE;
-  const seconds = Math.max(0, ((end ? new Date(end) : Date.now()) - new Date(start)) / 1000);
-  if (seconds < 60) return `${seconds.toFixed(end && seconds < 10 ? 1 : 0)} s`;
+/** The sum of spans, each of which is [start, end]. One with no end yet lasts up to now. */
+export function duration(spans) {
+  const lengthOf = ([start, end]) => Math.max(0, (end ? new Date(end) : Date.now()) - new Date(start)) / 1000;
+  const seconds = spans.reduce((sum, span) => sum + lengthOf(span), 0);
+  if (seconds < 60) return `${seconds.toFixed(seconds < 10 && spans.every(([, end]) => end) ? 1 : 0)} s`;
   const minutes = Math.floor(seconds / 60);
   if (minutes < 60) return `${minutes} min ${Math.floor(seconds % 60)} s`;
   return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;

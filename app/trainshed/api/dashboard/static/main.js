@@ -1,8 +1,9 @@
 // Shows the page that the address names, once the user has signed in.
 
-import { clearAlert, showAlert } from "./alerts.js";
-import { get, token } from "./api.js";
+import { clearAlerts } from "./alerts.js";
+import { get } from "./api.js";
 import { h, patch } from "./dom.js";
+import { keepFresh } from "./live.js";
 import { comparePage } from "./pages/compare.js";
 import { datasetPage } from "./pages/dataset.js";
 import { datasetsPage } from "./pages/datasets.js";
@@ -13,6 +14,7 @@ import { sweepPage } from "./pages/sweep.js";
 import { sweepsPage } from "./pages/sweeps.js";
 import { workersPage } from "./pages/workers.js";
 import { currentPlace, href } from "./places.js";
+import { token } from "./token.js";
 
 const SECTIONS = [
   { name: "jobs", title: "Jobs", list: jobsPage, one: jobPage },
@@ -26,15 +28,20 @@ const main = document.querySelector("main");
 let me = null;
 let visit = new AbortController();
 
-async function show() {
+function show() {
   visit.abort();
   const { signal } = (visit = new AbortController());
-  clearAlert();
-  try {
-    me = token.value ? (me ?? (await get("users/me", {}, signal))) : null;
-  } catch (error) {
-    return showAlert(error);
-  }
+  clearAlerts();
+  document.querySelector("dialog")?.close();
+  if (me || !token.value) return showPage(signal);
+  keepFresh(signal, async (round) => {
+    me = await get("users/me", {}, round);
+    showPage(signal);
+    return true;
+  });
+}
+
+function showPage(signal) {
   const { section: name, id, query } = currentPlace();
   const section = SECTIONS.find((each) => each.name === name) ?? SECTIONS[0];
   const page = me ? (id && section.one) || section.list : signInPage;
@@ -54,7 +61,7 @@ function showMasthead(current) {
   patch(document.querySelector("nav"), offered.map(link));
   patch(
     document.querySelector(".account"),
-    me && [h("span", {}, me.username), h("button", { class: "quiet", onclick: token.forget }, "Sign out")],
+    me && [h("span", {}, me.username), h("button", { class: "quiet", onclick: token.signOut }, "Sign out")],
   );
 }
 

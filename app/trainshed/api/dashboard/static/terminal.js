@@ -11,6 +11,14 @@ const TOKEN =
   /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|([\x00-\x1f\x7f])|([^\x00-\x1f\x7f]+)/g;
 const UNFINISHED_ESCAPE = /\x1b(?:\[[0-?]{0,99}|\][^\x07\x1b\n]{0,999}\x1b?|[ -/]{0,9})$/;
 
+const TQDM_BAR = /^(?<label>[^|]*?) *\d{1,3}%\|[^|]*\| *(?<done>[\d.]+)\w?\/(?<total>\S+)/;
+const KERAS_BAR = /^ *(?<done>\d+)\/(?<total>\d+) [[━]/;
+
+/** {label?, done, total}, if this line is a progress bar. */
+export function progressBarIn(text) {
+  return (text.match(KERAS_BAR) ?? (text.includes("%|") ? text.match(TQDM_BAR) : null))?.groups;
+}
+
 class Line {
   characters = [];
   styles = [];
@@ -27,6 +35,10 @@ class Line {
   cut(column) {
     this.characters.length = this.styles.length = Math.min(column, this.characters.length);
     this.revision++;
+  }
+
+  get text() {
+    return this.characters.join("");
   }
 
   /** Its text, as runs of one style each. */
@@ -68,10 +80,24 @@ export class Terminal {
   }
 
   #control(character) {
-    if (character === "\n" && ++this.#row === this.lines.length) this.#addLine();
+    if (character === "\n" && ++this.#row === this.lines.length) {
+      this.#dropOutdatedBar();
+      this.#addLine();
+    }
     if (character === "\n" || character === "\r") this.#column = 0;
     else if (character === "\b") this.#moveTo(this.#column - 1);
     else if (character === "\t") this.#moveTo(this.#column + TAB - (this.#column % TAB));
+  }
+
+  /** With no terminal to write to, some programs give each state of a bar a line of its own. */
+  #dropOutdatedBar() {
+    const last = this.lines.at(-1);
+    const bar = last.characters.includes("/") && progressBarIn(last.text);
+    const earlier = bar && progressBarIn(this.lines.at(-2)?.text ?? "");
+    if (!earlier || earlier.label !== bar.label || earlier.total !== bar.total) return;
+    if (Number(earlier.done) > Number(bar.done) || earlier.done === earlier.total) return;
+    this.lines.splice(-2, 1);
+    this.#row--;
   }
 
   #addLine() {

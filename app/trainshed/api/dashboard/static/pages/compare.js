@@ -2,13 +2,10 @@ import { get } from "../api.js";
 import { h, patch } from "../dom.js";
 import * as format from "../format.js";
 import { isFinal, keepFresh } from "../live.js";
-import { badge, card, empty, heading, link, nameOf, pairs } from "../parts/basics.js";
+import { badge, card, empty, heading, link, nameOf, namesIn, notices, pairs, valueIn } from "../parts/basics.js";
 import { SERIES_COLOURS } from "../parts/charts.js";
 import { curves } from "../parts/curves.js";
 import { table } from "../parts/tables.js";
-
-const MAX_METRIC_COLUMNS = 4;
-const MAX_PARAMS = 8;
 
 export function comparePage({ query, signal }) {
   const ids = [...new Set(query.getAll("job"))];
@@ -16,32 +13,50 @@ export function comparePage({ query, signal }) {
   if (!ids.length || ids.length > SERIES_COLOURS) {
     return h("div", { class: "page" }, head, empty(`Tick 2 to ${SERIES_COLOURS} jobs in the list to compare them.`));
   }
-  const legend = h("div");
+  const [summary, legend, values] = [h("div", { class: "summary" }), h("div"), h("div")];
   const metrics = curves(signal);
+  const missing = new Set();
+
+  async function read(id, signal) {
+    try {
+      return missing.has(id) ? [] : [await get(`training-jobs/${encodeURIComponent(id)}`, {}, signal)];
+    } catch (error) {
+      if (!error.isLasting) throw error;
+      missing.add(id);
+      return [];
+    }
+  }
 
   keepFresh(signal, async (signal) => {
-    const jobs = await Promise.all(ids.map((id) => get(`training-jobs/${encodeURIComponent(id)}`, {}, signal)));
-    patch(legend, table(columnsFor(jobs), jobs));
+    const jobs = (await Promise.all(ids.map((id) => read(id, signal)))).flat();
+    const warnings = [...missing].map((id) => `${id} is left out: it has been deleted, or you may not see it.`);
+    patch(summary, notices({ warnings }));
+    patch(legend, table(legendColumns(jobs), jobs));
+    patch(values, table(valueColumns(jobs), namesIn(jobs, "metrics"), { key: String, ifEmpty: "No metrics." }));
     await metrics.show(jobs);
     return jobs.every((job) => isFinal(job.state));
   });
-  return h("div", { class: "page" }, head, card("Jobs", legend), metrics.element);
+  return h("div", { class: "page" }, head, summary, card("Jobs", legend), metrics.element, card("Last values", values));
 }
 
-function columnsFor(jobs) {
-  const swatch = (index) => h("span", { class: "swatch", style: `background: var(--series-${index})` });
+const swatch = (index) => h("span", { class: "swatch", style: `background: var(--series-${index})` });
+
+function legendColumns(jobs) {
   const isShared = ([name, value]) => jobs.every((job) => JSON.stringify(job.params[name]) === JSON.stringify(value));
   const differences = (job) => Object.fromEntries(Object.entries(job.params).filter((entry) => !isShared(entry)));
-  const names = [...new Set(jobs.flatMap((job) => Object.keys(job.metrics)))].sort();
-  const lastValue = (name) => ({
-    title: name,
-    cell: (job) => (Object.hasOwn(job.metrics, name) ? format.number(job.metrics[name]) : format.NONE),
-    class: "figure",
-  });
   return [
     { title: "Name", cell: (job, index) => [swatch(index), link("jobs", job.id, nameOf(job))], class: "name" },
-    { title: "State", cell: (job) => badge(job.state), class: "minor" },
-    { title: "Params that differ", cell: (job) => pairs(differences(job), format.param, MAX_PARAMS), class: "minor" },
-    ...names.slice(0, MAX_METRIC_COLUMNS).map(lastValue),
+    { title: "State", cell: (job) => badge(job.state) },
+    { title: "Params that differ", cell: (job) => pairs(differences(job), format.exact), class: "beneath" },
   ];
+}
+
+function valueColumns(jobs) {
+  const column = (job, index) => ({
+    title: job.id,
+    head: [swatch(index), nameOf(job)],
+    cell: (name) => valueIn(job.metrics, name, format.number),
+    class: "figure",
+  });
+  return [{ title: "Metric", cell: String, class: "name" }, ...jobs.map(column)];
 }

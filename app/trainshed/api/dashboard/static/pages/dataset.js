@@ -3,12 +3,11 @@ import { h, patch } from "../dom.js";
 import * as format from "../format.js";
 import { keepFresh } from "../live.js";
 import { card, facts, heading, nameOf, notices, pairs, progress } from "../parts/basics.js";
-import { chartGrid, literal, seriesColour } from "../parts/charts.js";
+import { chartGrid, label, literal, seriesColour } from "../parts/charts.js";
 import { growingTable } from "../parts/tables.js";
 import { href } from "../places.js";
 
 const MAX_BARS = 40;
-const MAX_TICK_LENGTH = 18;
 
 export function datasetPage({ id, signal }) {
   const [head, summary] = [h("header"), h("div", { class: "summary" })];
@@ -39,7 +38,7 @@ function factsOf(dataset) {
   return facts([
     ["Format", dataset.format],
     ["Progress", dataset.state === "pending" && progress(dataset.progress)],
-    ["Splits", dataset.state === "ready" && pairs(dataset.counts, format.count, Infinity)],
+    ["Splits", dataset.state === "ready" && pairs(dataset.counts, format.count)],
     ["Labels", dataset.labels.length > 0 && format.count(dataset.labels.length)],
     ["Images", shape && `${shape.width} × ${shape.height}, ${shape.color ? "colour" : "grey"}`],
     ["Created", format.moment(dataset.created_at)],
@@ -47,9 +46,9 @@ function factsOf(dataset) {
 }
 
 function countsByLabel({ labels, label_counts: bySplit }) {
-  return labels.map((label, number) => {
-    const counts = Object.values(bySplit).map((split) => (Object.hasOwn(split, label) ? split[label] : 0));
-    return { label, number, counts, total: counts.reduce((sum, count) => sum + count, 0) };
+  return labels.map((name, number) => {
+    const counts = Object.values(bySplit).map((split) => (Object.hasOwn(split, name) ? split[name] : 0));
+    return { label: name, number, counts, total: counts.reduce((sum, count) => sum + count, 0) };
   });
 }
 
@@ -65,7 +64,6 @@ function columnsFor(splits) {
 function bars(splits, counted) {
   const largest = counted.toSorted((one, other) => other.total - one.total).slice(0, MAX_BARS);
   const places = largest.map((_, place) => place);
-  const tick = ({ label }) => literal(label.length > MAX_TICK_LENGTH ? `${label.slice(0, MAX_TICK_LENGTH)}…` : label);
   const bar = (split, index) => ({
     type: "bar",
     name: literal(split),
@@ -80,7 +78,7 @@ function bars(splits, counted) {
     bargap: 0.35,
     showlegend: true,
     legend: { orientation: "h", traceorder: "normal", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
-    xaxis: { tickvals: places, ticktext: largest.map(tick), showgrid: false },
+    xaxis: { tickvals: places, ticktext: largest.map((row) => label(row.label)), showgrid: false },
   });
   return {
     title: "Images by label",

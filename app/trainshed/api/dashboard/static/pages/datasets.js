@@ -1,6 +1,7 @@
 import * as format from "../format.js";
 import { badge, link, nameOf, pairs, when } from "../parts/basics.js";
 import { listing, scopeFilter } from "../parts/listing.js";
+import { owner } from "../parts/lookups.js";
 
 export function datasetsPage(context) {
   return listing(context, {
@@ -8,9 +9,10 @@ export function datasetsPage(context) {
     route: "datasets",
     ifEmpty: "You have no datasets yet.",
     filters: [scopeFilter(context.query)],
-    columns: [
+    columnsFor: () => [
       { title: "Name", cell: (dataset) => link("datasets", dataset.id, nameOf(dataset)), class: "name" },
       { title: "State", cell: (dataset) => badge(dataset.state) },
+      { title: "Owner", cell: (dataset) => owner(dataset, context.me), class: "minor" },
       { title: "Format", cell: (dataset) => dataset.format, class: "minor" },
       { title: "Splits", cell: (dataset) => pairs(dataset.counts, format.count), class: "minor" },
       { title: "Labels", cell: (dataset) => dataset.labels.length || format.NONE, class: "figure minor" },

@@ -1,5 +1,6 @@
-import { Refusal, request, token } from "../api.js";
+import { Refusal, request } from "../api.js";
 import { h } from "../dom.js";
+import { token } from "../token.js";
 
 export function signInPage() {
   const field = h("input", { id: "token", type: "password", autocomplete: "off", required: true, autofocus: true });

@@ -1,6 +1,6 @@
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { badge, meter, when } from "../parts/basics.js";
+import { badge, link, meter, nameOf, when } from "../parts/basics.js";
 import { listing } from "../parts/listing.js";
 
 export function workersPage(context) {
@@ -8,16 +8,31 @@ export function workersPage(context) {
     title: "Workers",
     route: "workers",
     ifEmpty: "No worker has joined. An admin adds one with “trainshed workers invite”.",
-    columns: [
+    columnsFor: () => [
       { title: "Host", cell: (worker) => [worker.host, " ", h("code", { class: "muted" }, worker.id)], class: "name" },
       { title: "State", cell: (worker) => [badge(worker.state), worker.cordoned ? " cordoned" : ""] },
-      { title: "CPUs in use", cell: inUse("cpus", format.number) },
+      { title: "CPUs in use", cell: inUse("cpus", format.number), class: "beneath cpus" },
       { title: "Memory set aside", cell: inUse("memory_mb", (size) => format.bytes(size * 2 ** 20)), class: "minor" },
       { title: "GPUs in use", cell: inUse("gpus", format.number), class: "minor" },
+      { title: "Jobs", cell: jobsOf, class: "beneath" },
       { title: "Sandbox", cell: (worker) => worker.isolation, class: "minor" },
       { title: "Last seen", cell: (worker) => when(worker.seen_at), class: "figure minor" },
     ],
   });
+}
+
+function jobsOf({ jobs }) {
+  const visible = jobs.filter((job) => job.id);
+  const others = jobs.length - visible.length;
+  const rest = others > 0 && h("span", { class: "muted" }, `${others} private`);
+  const named = visible.map((job) => h("span", { "data-key": job.id }, mention(job)));
+  return jobs.length > 0 && h("span", { class: "pairs" }, named, rest);
+}
+
+/** Imports and predictions have no page. */
+function mention(job) {
+  const section = { job: "jobs", ds: "datasets" }[job.id.split("_")[0]];
+  return section ? link(section, job.id, nameOf(job)) : nameOf(job);
 }
 
 function inUse(resource, formatAmount) {

@@ -1,8 +1,8 @@
 // The small pieces that pages are made of.
 
-import { showAlert } from "../alerts.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
+import { attempt } from "../live.js";
 import { href } from "../places.js";
 
 export const badge = (state) => h("span", { class: "badge", "data-state": state }, state);
@@ -28,17 +28,27 @@ export function heading(title, { state, subtitle, actions = [] } = {}) {
 /** Pairs of a term and its value. Those without a value are left out. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => ![null, undefined, false].includes(value));
-  const fact = ([term, value]) => h("div", {}, h("dt", {}, term), h("dd", {}, value));
+  const fact = ([term, value]) => h("div", { "data-key": term }, h("dt", {}, term), h("dd", {}, value));
   return h("dl", { class: "facts" }, known.map(fact));
 }
 
 /** Why a resource waits or has ended, and its warnings. */
 export function notices({ state, reason, warnings = [] }) {
   const tone = state === "failed" ? "bad" : "plain";
+  const [headline, ...quoted] = reason?.message.trimEnd().split("\n") ?? [];
+  const excerpt = quoted.length > 0 && h("pre", {}, quoted.join("\n"));
   return [
-    reason && h("p", { class: "notice", "data-tone": tone }, h("code", {}, reason.code), reason.message),
+    reason && h("div", { class: "notice", "data-tone": tone }, h("code", {}, reason.code), headline, excerpt),
     warnings.map((text) => h("p", { class: "notice", "data-tone": "warning" }, text)),
   ];
+}
+
+/** A reason, in a table. Of one that quotes a program, the last line says most, and the rest unfolds. */
+export function briefReason({ message }) {
+  const lines = message.trimEnd().split("\n");
+  if (lines.length === 1) return h("span", { class: "reason" }, message);
+  const summary = h("summary", {}, h("span", { class: "clipped" }, lines.at(-1)));
+  return h("details", { class: "reason" }, summary, h("pre", {}, message));
 }
 
 export function meter(value, max, label) {
@@ -51,12 +61,17 @@ export function progress(done) {
   return done.total ? meter(done.step, done.total, `${step} of ${format.count(done.total)}`) : `step ${step}`;
 }
 
-/** The first few entries of params or metrics, on one line where there is room. */
-export function pairs(values, formatValue, most = 3) {
-  const entries = Object.entries(values);
+/** Params, metrics or counts, on one line where there is room. */
+export function pairs(values, formatValue) {
   const pair = ([name, value]) => h("span", {}, h("span", { class: "muted" }, name), " ", formatValue(value));
-  const rest = entries.length > most && h("span", { class: "muted" }, `+${entries.length - most}`);
-  return h("span", { class: "pairs" }, entries.slice(0, most).map(pair), rest);
+  return h("span", { class: "pairs" }, Object.entries(values).map(pair));
+}
+
+/** The names of all the `params` or `metrics` that any of the jobs has. */
+export const namesIn = (jobs, field) => [...new Set(jobs.flatMap((job) => Object.keys(job[field])))].sort();
+
+export function valueIn(values, name, formatValue) {
+  return Object.hasOwn(values, name) ? formatValue(values[name]) : format.NONE;
 }
 
 export function select(label, options, chosen, attributes) {
@@ -69,8 +84,8 @@ export function action(label, act, attributes = {}) {
   async function onclick({ currentTarget: button }) {
     if (button.ariaBusy) return;
     button.ariaBusy = "true";
-    await act().catch(showAlert);
+    await attempt(act);
     button.ariaBusy = null;
   }
-  return h("button", { ...attributes, onclick, "data-key": label }, label);
+  return h("button", { "data-key": label, ...attributes, onclick }, label);
 }

@@ -1,6 +1,7 @@
 // Draws with Plotly, in the dashboard's colours. The library is fetched when the first chart needs it.
 
 import { arrange, h } from "../dom.js";
+import { keepFresh } from "../live.js";
 
 export const SERIES_COLOURS = 10;
 const CONFIG = { displayModeBar: false, typesetMath: false, showTips: false };
@@ -13,24 +14,40 @@ export const seriesColour = (index) => themed(`series-${index % SERIES_COLOURS}`
 /** Plotly reads tags, entities and %{templates} in any label, so all users' text goes through this. */
 export const literal = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
 
+/** A label that fits beside others. It keeps both ends, since paths and models' names often differ only at one. */
+export function label(text, most = 18) {
+  const characters = [...text];
+  const kept = Math.floor((most - 1) / 2);
+  if (characters.length > most) characters.splice(kept, characters.length - 2 * kept, "…");
+  return literal(characters.join(""));
+}
+
 /**
- * A grid of charts. `show` takes a list of {title, note?, plot()}, where `plot` returns Plotly's
- * {data, layout}, and is called again when the theme changes.
+ * A grid of charts. `show` takes a list of {title, note?, minWidth?, plot()}, where `plot` returns Plotly's
+ * {data, layout}, and is called again when the theme changes. One with a `minWidth` has a row to itself.
  */
 export function chartGrid(signal) {
   const element = h("div", { class: "charts" });
   let figures = new Map();
   let shown = [];
+  let isWaiting = false;
 
   async function show(charts) {
     shown = charts;
-    if (charts.length) await loadPlotly();
-    if (signal.aborted || shown !== charts) return;
+    if (signal.aborted) return;
+    if (!window.Plotly) return showOnceLoaded();
     const earlier = figures;
     figures = new Map(charts.map(({ title }) => [title, earlier.get(title) ?? newFigure(title)]));
     for (const [title, { canvas }] of earlier) if (!figures.has(title)) Plotly.purge(canvas);
     arrange(element, [...figures.values()].map(({ figure }) => figure));
     await Promise.all(charts.map((chart) => draw(figures.get(chart.title), chart)));
+  }
+
+  /** The library is large, and the rest of the page does not wait for it. */
+  function showOnceLoaded() {
+    if (isWaiting || !shown.length) return;
+    isWaiting = true;
+    keepFresh(signal, () => loadPlotly().then(redraw).then(() => true));
   }
 
   const redraw = () => show(shown);
@@ -59,13 +76,20 @@ function loadPlotly() {
 function newFigure(title) {
   const note = h("span", { class: "muted" });
   const canvas = h("div", { class: "canvas", role: "img", "aria-label": `Chart of ${title}` });
-  return { figure: h("figure", {}, h("figcaption", {}, h("span", {}, title), note), canvas), note, canvas };
+  // Plotly takes a swipe for a zoom. Kept from it, a swipe scrolls the page.
+  canvas.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
+  const caption = h("figcaption", {}, h("span", { class: "clipped", title }, title), note);
+  return { figure: h("figure", {}, caption, h("div", { class: "scrolls" }, canvas)), note, canvas };
 }
 
-function draw({ note, canvas }, chart) {
+function draw({ figure, note, canvas }, chart) {
   note.textContent = chart.note ?? "";
+  figure.classList.toggle("whole-row", Boolean(chart.minWidth));
+  canvas.style.minWidth = `${chart.minWidth ?? 0}px`;
   const { data, layout: { xaxis, yaxis, ...own } = {} } = chart.plot();
-  const axis = { gridcolor: themed("grid"), zeroline: false, automargin: true, minorloglabels: "none" };
+  const axis = { gridcolor: themed("grid"), zeroline: false, automargin: true };
+  // Left to itself, Plotly labels only the powers of ten in full, and a log axis may span just one.
+  const labelling = (given) => given?.type === "log" && { tickformat: "~g" };
   const layout = {
     width: canvas.clientWidth,
     height: canvas.clientHeight,
@@ -76,8 +100,8 @@ function draw({ note, canvas }, chart) {
     plot_bgcolor: themed("surface"),
     showlegend: false,
     uirevision: "keep the zoom",
-    xaxis: { ...axis, exponentformat: "SI", ...xaxis },
-    yaxis: { ...axis, exponentformat: "e", ...yaxis },
+    xaxis: { ...axis, exponentformat: "SI", ...labelling(xaxis), ...xaxis },
+    yaxis: { ...axis, exponentformat: "e", ...labelling(yaxis), ...yaxis },
     ...own,
   };
   return Plotly.react(canvas, data, layout, CONFIG);

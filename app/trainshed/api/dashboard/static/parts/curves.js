@@ -1,10 +1,10 @@
 // A chart for each metric, with a curve for each attempt of each job.
 
-import { showAlert } from "../alerts.js";
 import { get } from "../api.js";
 import { h, patch } from "../dom.js";
 import * as format from "../format.js";
-import { card, empty, nameOf } from "./basics.js";
+import { attempt } from "../live.js";
+import { card, empty, nameOf, namesIn } from "./basics.js";
 import { chartGrid, literal, seriesColour } from "./charts.js";
 
 const MAX_CHARTS = 12;
@@ -14,7 +14,7 @@ const FEW_POINTS = 30;
 export function curves(signal) {
   const grid = chartGrid(signal);
   const remark = h("div");
-  const redraw = () => show(jobs).catch(showAlert);
+  const redraw = () => attempt(() => show(jobs));
   const search = h("input", { type: "search", placeholder: "Find a metric", "aria-label": "Find a metric" });
   const logScale = h("input", { type: "checkbox" });
   search.oninput = logScale.onchange = redraw;
@@ -52,7 +52,7 @@ export function curves(signal) {
   async function show(latest) {
     const round = ++latestRound;
     jobs = latest;
-    const all = [...new Set(jobs.flatMap((job) => Object.keys(job.metrics)))].sort();
+    const all = namesIn(jobs, "metrics");
     const names = all.filter((name) => name.toLowerCase().includes(search.value.toLowerCase()));
     const charts = await Promise.all(names.slice(0, MAX_CHARTS).map((name) => chartOf(name, latest)));
     if (round !== latestRound) return;
@@ -72,14 +72,15 @@ function remarkOn(reported, matching) {
 
 /** An attempt may go back to an earlier step, so each has its own line, and all but the last are faint. */
 function traces(job, points, color) {
-  const label = (attempt) => (job.attempt > 1 ? `${nameOf(job)}, attempt ${attempt}` : nameOf(job));
-  return [...Map.groupBy(points, (point) => point.attempt)].map(([attempt, own]) => ({
+  const title = (number) => (job.attempt > 1 ? `${nameOf(job)}, attempt ${number}` : nameOf(job));
+  return [...Map.groupBy(points, (point) => point.attempt)].map(([number, own]) => ({
     x: own.map((point) => point.step),
     y: own.map((point) => point.value),
+    text: own.map((point) => format.number(point.value)),
     mode: own.length < FEW_POINTS ? "lines+markers" : "lines",
     line: { color, width: 1.6 },
     marker: { size: 5 },
-    opacity: attempt === points.at(-1).attempt ? 1 : 0.45,
-    hovertemplate: `${literal(label(attempt))}<br>step %{x:,}: <b>%{y:.5~g}</b><extra></extra>`,
+    opacity: number === points.at(-1).attempt ? 1 : 0.45,
+    hovertemplate: `${literal(title(number))}<br>step %{x:,}: <b>%{text}</b><extra></extra>`,
   }));
 }

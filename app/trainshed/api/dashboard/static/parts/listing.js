@@ -1,28 +1,55 @@
-// A page that lists resources. Its filters and its cursor are in the address, so it can be linked to.
+// A page that lists resources. Its filters, order and cursor are in the address, so it can be linked to.
 
 import { get } from "../api.js";
 import { h, patch } from "../dom.js";
 import { keepFresh } from "../live.js";
 import { currentPlace, href } from "../places.js";
 import { heading, select } from "./basics.js";
+import { columnPicker } from "./column-picker.js";
 import { table } from "./tables.js";
 
 const PAGE_SIZE = 50;
 
-export function listing({ query, signal }, { title, route, columns, ifEmpty, filters = [], actions }) {
+/**
+ * `columnsFor(items)` gives the table's columns. One with a `sort` orders the list by that field when its title is
+ * pressed. With `columnGroups`, the user chooses among them.
+ */
+export function listing({ query, signal }, { title, route, columnsFor, columnGroups, ifEmpty, filters = [], actions }) {
   const { section = "jobs" } = currentPlace();
   const firstPage = [...query].filter(([name]) => name !== "cursor");
+  const unsorted = firstPage.filter(([name]) => name !== "sort");
   const rows = h("section", { class: "card", "aria-label": title });
+  const picker = columnGroups && columnPicker(section, columnGroups, draw);
+  let pressed = document.activeElement.id;
+  let page;
 
   keepFresh(signal, async (signal) => {
-    const { items, next_cursor: next } = await get(route, [...query, ["limit", PAGE_SIZE]], signal);
-    const turns = [
-      query.has("cursor") && h("a", { class: "button", href: href(section, firstPage) }, "First page"),
-      next && h("a", { class: "button", href: href(section, [...firstPage, ["cursor", next]]) }, "Next page"),
-    ];
-    const list = table(columns, items, { ifEmpty: firstPage.length ? "Nothing matches these filters." : ifEmpty });
-    patch(rows, list, turns.some(Boolean) && h("footer", {}, turns));
+    page = await get(route, [...query, ["limit", PAGE_SIZE]], signal);
+    draw();
+    // Sorting has made the page anew, and the title that was pressed is only now back.
+    if (document.activeElement.matches("main")) document.getElementById(pressed)?.focus();
+    pressed = null;
   });
+
+  function draw() {
+    const { items, next_cursor: next } = page;
+    const turn = (label, to) => h("a", { class: "button", href: href(section, to), "data-key": label }, label);
+    const turns = [
+      query.has("cursor") && turn("First page", firstPage),
+      next && turn("Next page", [...firstPage, ["cursor", next]]),
+    ];
+    const all = columnsFor(items);
+    const columns = (picker?.choose(all) ?? all).map((column) => (column.sort ? sortable(column) : column));
+    const list = table(columns, items, { ifEmpty: unsorted.length ? "Nothing matches these filters." : ifEmpty });
+    patch(rows, list, turns.some(Boolean) && h("footer", {}, turns));
+  }
+
+  function sortable(column) {
+    const order = { [column.sort]: "ascending", [`-${column.sort}`]: "descending" }[query.get("sort")];
+    const next = order === "descending" ? column.sort : `-${column.sort}`;
+    const attributes = { id: `sort-${column.sort}`, href: href(section, [...unsorted, ["sort", next]]) };
+    return { ...column, order, head: h("a", attributes, column.title) };
+  }
 
   function apply(event) {
     event.preventDefault();
@@ -32,7 +59,8 @@ export function listing({ query, signal }, { title, route, columns, ifEmpty, fil
   }
   const clear = firstPage.length > 0 && h("a", { href: href(section) }, "Clear filters");
   const form = h("form", { class: "tools", role: "search", onchange: apply, onsubmit: apply }, filters, clear);
-  return h("div", { class: "page" }, h("header", {}, heading(title, { actions })), filters.length > 0 && form, rows);
+  const head = h("header", {}, heading(title, { actions: [actions, picker?.element] }));
+  return h("div", { class: "page" }, head, filters.length > 0 && form, rows);
 }
 
 export function choiceFilter(query, name, label, options) {

@@ -1,9 +1,10 @@
 // What a job has left behind: its history and its artifacts.
 
-import { download, get } from "../api.js";
+import { get } from "../api.js";
 import { h } from "../dom.js";
+import { download } from "../downloads.js";
 import * as format from "../format.js";
-import { action, badge, card, empty } from "./basics.js";
+import { action, badge, briefReason, card, empty } from "./basics.js";
 import { growingTable } from "./tables.js";
 
 const MAX_ROWS = 1000;
@@ -12,32 +13,33 @@ export function history(path) {
   const columns = [
     { title: "State", cell: (entry) => badge(entry.state) },
     { title: "Time", cell: (entry) => h("time", { datetime: entry.time }, format.moment(entry.time)) },
-    { title: "Details", cell: (entry) => h("span", { class: "clipped" }, details(entry)), class: "minor" },
+    { title: "Details", cell: details, class: "beneath" },
   ];
-  return record("History", `${path}/history`, columns, { key: (entry) => entry.version });
+  return record("History", `${path}/history`, () => columns, { key: (entry) => entry.version });
 }
 
 function details({ ranks, attempt, reason }) {
-  return ranks.length ? `Attempt ${attempt} on ${ranks.map((rank) => rank.worker_id).join(", ")}` : reason?.message;
+  if (ranks.length) return `Attempt ${attempt} on ${ranks.map((rank) => rank.worker_id).join(", ")}`;
+  return reason && briefReason(reason);
 }
 
 export function artifacts(path) {
-  const save = (file) => download(`${path}/artifacts/${encodeURIComponent(file.path)}`);
-  const columns = [
-    { title: "File", cell: (file) => action(file.path, () => save(file), { class: "link" }), class: "name" },
+  const save = (job, file) => download(job, `${path}/artifacts/${encodeURIComponent(file.path)}`);
+  const columnsFor = (job) => [
+    { title: "File", cell: (file) => action(file.path, () => save(job, file), { class: "link" }), class: "name" },
     { title: "Size", cell: (file) => format.bytes(file.size), class: "figure" },
   ];
-  return record("Artifacts", `${path}/artifacts`, columns, { key: (file) => file.path, ifEmpty: "No files." });
+  return record("Artifacts", `${path}/artifacts`, columnsFor, { key: (file) => file.path, ifEmpty: "No files." });
 }
 
-function record(title, route, columns, options) {
+function record(title, route, columnsFor, options) {
   const rows = growingTable(options);
   const more = empty(`These are the first ${format.count(MAX_ROWS)}. The API and the CLI list the rest.`);
   more.hidden = true;
 
-  async function refresh(signal) {
+  async function refresh(job, signal) {
     const page = await get(route, { limit: MAX_ROWS }, signal);
-    rows.show(columns, page.items);
+    rows.show(columnsFor(job), page.items);
     more.hidden = !page.next_cursor;
   }
   return { element: card(title, [rows.element, more]), refresh };

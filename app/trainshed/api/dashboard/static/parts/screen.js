@@ -5,27 +5,24 @@ import { PLAIN } from "../terminal-styles.js";
 import { Terminal } from "../terminal.js";
 
 const DRAW_EVERY_MS = 80;
-const MAX_CHARACTERS_A_DRAW = 500_000;
 
 export function screen(label) {
   const element = h("div", { class: "screen", tabindex: 0, role: "log", "aria-label": label, "aria-live": "off" });
   const drawn = new WeakMap();
-  let terminal, pending, isPartial, timer;
+  let terminal, isPartial, timer;
 
   function clear({ beginsLate }) {
-    [terminal, pending, isPartial] = [new Terminal(), "", beginsLate];
+    [terminal, isPartial] = [new Terminal(), beginsLate];
     write("");
   }
 
   function write(text) {
-    isPartial ||= pending.length + text.length > MAX_CHARACTERS_A_DRAW;
-    pending = (pending + text).slice(-MAX_CHARACTERS_A_DRAW);
+    terminal.write(text);
     timer ??= setTimeout(draw, DRAW_EVERY_MS);
   }
 
   function draw() {
-    terminal.write(pending);
-    [pending, timer] = ["", null];
+    timer = null;
     const wasAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 8;
     const isBlank = terminal.lines.length === 1 && !terminal.lines[0].characters.length;
     element.toggleAttribute("data-partial", isPartial || terminal.hasDroppedLines);

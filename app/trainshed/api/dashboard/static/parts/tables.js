@@ -6,12 +6,18 @@ import { empty } from "./basics.js";
 
 const ROWS_AT_A_TIME = 25;
 
-/** A column is {title, cell(item, index), class?}. The class `minor` hides it in a narrow window. */
+/**
+ * A column is {title, cell(item, index), class?, head?, order?}, where `head` is drawn in place of the title.
+ * In a narrow window, the class `minor` hides a column, and `beneath` gives it a line of its own under the row.
+ */
 export function table(columns, items, { key = (item) => item.id, ifEmpty = "Nothing yet." } = {}) {
   if (!items.length) return empty(ifEmpty);
-  const head = columns.map((column) => h("th", { scope: "col", class: column.class }, column.title));
+  const shared = (column) => ({ class: column.class, "data-key": `${column.group} ${column.title}` });
+  const head = columns.map((column) =>
+    h("th", { ...shared(column), scope: "col", "aria-sort": column.order }, column.head ?? column.title),
+  );
   const row = (item, index) =>
-    h("tr", { "data-key": key(item) }, columns.map((each) => h("td", { class: each.class }, each.cell(item, index))));
+    h("tr", { "data-key": key(item) }, columns.map((column) => h("td", shared(column), column.cell(item, index))));
   const grid = h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, items.map(row)));
   return h("div", { class: "scrolls" }, grid);
 }

@@ -1,18 +1,15 @@
-"""The dashboard in real Chromium. A test fails on any console error that it does not claim."""
+"""A walk through each page, the terminal, and what is served."""
 
 import httpx
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.archives import image, tar_of
-from tests.support.browser import WAIT_MS, chromium, sign_in
-from tests.support.sweeps import Sweep, choice
+from tests.support.browser import alter, assert_fits_a_narrow_window, chart, hurry, plotted, sign_in
 from tests.support.user import python, shell
 from tests.support.waiting import until
 
 SCRIPT = "<script>alert(1)</script>"
 MARKUP = "<b>&amp;%{x}"
-NARROW = {"width": 360, "height": 700}
 
 TICKING = r"""
 import itertools, time
@@ -22,50 +19,6 @@ for step in itertools.count(1):
     print(f"metrics: step={step} loss={1 / step}", flush=True)
     time.sleep(0.1)
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def errors():
-    found = []
-    yield found
-    assert found == []
-
-
-@pytest.fixture
-def page(browser, errors, service):
-    page, urls = browser.new_page(), []
-    page.set_default_timeout(WAIT_MS)
-    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    page.on("pageerror", errors.append)
-    page.on("dialog", errors.append)
-    page.on("request", lambda request: urls.append((request.url, request.headers.get("authorization"))))
-    yield page
-    page.close()
-    tokens = {header.removeprefix("Bearer ") for _, header in urls if header}
-    for url, _ in urls:
-        assert url.removeprefix("blob:").startswith(service.url)
-        assert not any(token in url for token in tokens)
-
-
-def chart(page, title):
-    return page.get_by_role("img", name=f"Chart of {title}", exact=True)
-
-
-def plotted(page, title, axis="y"):
-    """Each trace's values."""
-    expect(chart(page, title).locator(".trace").first).to_be_attached()
-    return chart(page, title).evaluate(f"plot => plot.data.map(trace => trace.{axis})")
-
-
-def assert_fits_a_narrow_window(page):
-    page.set_viewport_size(NARROW)
-    until(lambda: page.evaluate("document.documentElement.scrollWidth") <= NARROW["width"])
 
 
 def test_a_user_signs_in_watches_a_job_grow_and_cancels_it_by_keyboard(page, user):
@@ -135,20 +88,6 @@ def test_jobs_are_filtered_and_compared_while_the_list_stays_live(page, user):
     assert_fits_a_narrow_window(page)
 
 
-def test_a_sweep_is_ranked_and_plotted(page, user):
-    space = {"score": choice(2, 3, 1), "word": choice(MARKUP)}
-    objective = {"metric": "score", "goal": "maximize"}
-    solver = shell("echo metrics: score={{score}}; test -n '{{word}}'")
-    Sweep.start(user, solver, "grid", name="search", space=space, objective=objective).wait()
-    sign_in(page, user, "#/sweeps")
-    page.get_by_role("link", name="search").click()
-
-    expect(page.get_by_role("region", name="Ranking").locator("td:last-child")).to_have_text(["3", "2", "1"])
-    assert plotted(page, "score by score") == [[1, 2, 3]]
-    expect(chart(page, "score by word").locator(".xtick")).to_have_text([MARKUP])
-    assert_fits_a_narrow_window(page)
-
-
 def test_a_dataset_shows_its_counts_by_label(page, user):
     files = {f"{label}/{n}.png": image(n) for n, label in enumerate([MARKUP, "constructor", "constructor"])}
     user.dataset("images", {"train": [user.upload(tar_of(files), "images.tar")]}, name="pictures")
@@ -165,7 +104,20 @@ def test_any_user_sees_the_workers_until_the_token_is_deleted(page, service, err
     user = service.admin.new_user()
     sign_in(page, user)
     page.get_by_role("link", name="Workers").click()
-    expect(page.get_by_role("row").filter(has_text=service.workers[0].record["id"])).to_contain_text("of 4")
+    row = page.get_by_role("row").filter(has_text=service.workers[0].record["id"])
+    expect(row).to_contain_text("of 4")
+
+    def drain(document):
+        for worker in document["items"]:
+            jobs = [{"id": id, "name": name} for id, name in (("job_a", "mine"), (None, None))]
+            worker.update(state="draining", jobs=jobs)
+            worker["used"]["cpus"], worker["free"]["cpus"] = 1, 0
+
+    alter(page, r"/workers\?", drain)
+    hurry(page, row.get_by_text("draining").is_visible)
+    expect(row).to_contain_text("1 of 4")
+    expect(row.locator(".pairs > *")).to_have_text(["mine", "1 private"])
+    page.unroute_all()
 
     [token] = user.get("/v1/tokens")["items"]
     user.expect(204, "DELETE", f"/v1/tokens/{token['id']}")
@@ -186,6 +138,8 @@ SHOWN = {
     "abc\b\bX\ty": ["aXc     y"],
     "outer 1\ninner 1\x1b[A\router 2\n\rinner 2": ["outer 2", "inner 2"],
     "\x1b[?25l\x1b]8;;http://a/\x1b\\link\x1b]8;;\x1b\\\x1b(B\x00\x07": ["link"],
+    "a: 1%|  | 1/99\na: 2%|# | 2/99\nb: 3%|# | 3/99\n": ["a: 2%|# | 2/99", "b: 3%|# | 3/99", ""],
+    "1/2 ━ a\n2/2 ━ b\n2/2 ━ c\n1/2 of it\n": ["2/2 ━ b", "2/2 ━ c", "1/2 of it", ""],
     "\U0001f600b\rc": ["cb"],
     "\x1b[99999999999Cx\x1b[99999999999A": ["", "x"],
 }
