@@ -166,6 +166,7 @@ def test_a_failed_job_gives_its_reason_and_its_outputs(run, user, project):
     ran = run(user, {"solver": shell(script)}, "--output", "out").ends(1)
     [job] = stored(user, "training-jobs")
     assert f"{job['id']} failed: {job['reason']['message']}" in ran.stderr
+    assert f"Dashboard: {user.url}/dashboard/#/jobs/{job['id']}\n" in ran.stderr
     assert files_in(project / "out") == {"output/clue": "clue\n"}
 
 

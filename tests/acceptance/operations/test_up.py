@@ -143,6 +143,12 @@ def test_the_printed_curl_line_works_and_the_token_is_not_printed(up):
     assert up.ready().token not in up.output
 
 
+def test_the_printed_dashboard_address_works(up):
+    address = until(lambda: re.search(r"The dashboard is at (\S+)", up.output))[1]
+
+    assert "<title>Trainshed</title>" in httpx.get(address, trust_env=False).text
+
+
 def test_only_the_api_has_a_port_and_everything_else_is_private(up):
     listening = {
         f"http://{connection.laddr.ip}:{connection.laddr.port}"

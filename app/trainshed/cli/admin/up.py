@@ -68,6 +68,7 @@ def up(
             f"Trainshed is running at {url} with its data in {settings.home}. Try:\n\n"
             f'  {curl} -H "Authorization: Bearer {token}" {shlex.quote(f"{url}/v1/users/me")}\n'
         )
+        typer.echo(f"The dashboard is at {url}/dashboard/ and takes the same token.\n")
         if tls or certificate:
             typer.echo(
                 f"Teammates sign in with `trainshed login {shlex.quote(str(server.outside_url))}`.\n"

@@ -53,6 +53,7 @@ def run(job_file: reader.JobFile, folder: Path | None, as_json: bool) -> None:
         resource = _resource(client, job_file.kind)
         with submission.staged(client), Interrupt() as interrupt:
             work: TrainingJob | Sweep = submission.submit(resource.create)
+            say(f"Dashboard: {client.dashboard_url}#/{job_file.kind}s/{work.id}")
             work = follow(resource, work, interrupt, backlog, _echoes(client, work, as_json))
         if job := work if isinstance(work, TrainingJob) else _best_trial(client, work):
             _report(job)
