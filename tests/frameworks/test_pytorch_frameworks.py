@@ -1,4 +1,4 @@
-"""The Trainer and Lightning examples run unedited, and end the same however often they are cut short."""
+"""The PyTorch, Trainer and Lightning examples run unedited, and end the same however they are cut short."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from tests.support.cli import Cli
 from tests.support.frameworks import Saboteur
 from tests.support.manual import ROOT
 from tests.support.service import Service
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -123,3 +124,34 @@ def test_lightning_ends_the_same_on_two_devices_and_on_two_nodes_that_are_cut_sh
 def test_each_page_shows_the_solver_that_these_tests_run(name):
     shown = re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / f"{name}.md").read_text(), re.DOTALL)[1]
     assert shown in (ROOT / "examples" / name / "job.yaml").read_text()
+
+
+def test_a_plain_script_runs_as_one_process_and_ends_the_same_after_a_pause(admin, submit, tmp_path):
+    job_file = frameworks.copy_of_example("pytorch-script", tmp_path) / "job.yaml"
+    whole = submit(job_file, {"max_iters": 1500})
+    loss, whole = outcome(admin, whole, "loss")[0], admin.job(whole)
+    assert admin.log(whole).count(b"process 0 of 1, without DDP\n") == 1
+    assert (whole["progress"]["step"], whole["warnings"]) == (1500, [])
+    assert loss < 0.5
+    assert b" plus " in admin.artifact(whole, "output/sample.txt")
+
+    job = submit(job_file, {"max_iters": 1500})
+    program = frameworks.Program(job, step_in_name=r"(?!)")
+    assert program.freeze_when(lambda: program.files == {"ckpt.pt"})
+    until(lambda: admin.job(job)["checkpoint"])
+    Saboteur(admin, job, None).pause(program)
+    assert outcome(admin, job, "loss")[0] == loss
+    assert b"resumed after iter " in admin.log(job)
+
+
+def test_torchrun_starts_a_plain_script_twice_on_each_of_two_nodes(admin, submit, tmp_path):
+    job_file = frameworks.copy_of_example("pytorch-script", tmp_path) / "job.yaml"
+    launcher = "launcher: torchrun\n    env: {PET_NPROC_PER_NODE: '2'}"
+    job_file.write_text(job_file.read_text().replace("launcher: none", launcher))
+    # The script takes --max for --max_iters. To torchrun it would be short for two of its own flags.
+    job = submit(job_file, {"max_iters": 100, "max": 100}, nodes=2)
+
+    outcome(admin, job, "loss")
+    logs = b"".join(admin.log(job, rank=rank) for rank in (0, 1)).decode()
+    assert all(f"process {rank} of 4, with DDP" in logs for rank in range(4))
+    assert (admin.job(job)["progress"]["step"], admin.job(job)["warnings"]) == (100, [])

@@ -125,12 +125,12 @@ class Saboteur:
             wanted = {f"checkpoint/{name}" for name in program.files if not name.endswith(".csv")}
             until(lambda: wanted <= {each["path"] for each in self._user.items(self._job, "artifacts")})
         if kind == "pause":
-            self._pause(program)
+            self.pause(program)
         else:
             program.process.kill()
             until(lambda: not program.folder.exists())
 
-    def _pause(self, program):
+    def pause(self, program):
         path = f"/v1/training-jobs/{self._job['id']}"
         self._user.expect(200, "POST", f"{path}/pause")
         # Frozen until the signal is there, so that it cannot finish first.
