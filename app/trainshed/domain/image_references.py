@@ -29,7 +29,9 @@ class ImageReference:
         if len(text) > _MAX_LENGTH:
             raise ValueError(f"an image's name has at most {_MAX_LENGTH} characters")
         if "://" in text:
-            raise ValueError("name the image with no scheme, as in python:3.12 or ghcr.io/team/trainer:v2")
+            raise ValueError(
+                "name the image with no scheme, as in python:3.12 or images.example/team/trainer:v2"
+            )
         name, at, digest = text.partition("@")
         if at and not DIGEST.fullmatch(digest):
             raise ValueError("after @ comes sha256: and 64 hex digits; a password goes in `image_secret`")

@@ -229,3 +229,12 @@ def test_a_root_worker_s_job_may_change_no_setting_of_the_kernel(sandbox, run):
         pytest.skip("only root could")
     output = run("find /proc/[!0-9]* /sys/kernel -maxdepth 2 -type f -writable")[1].split()
     assert b"/proc/sys/kernel/core_pattern" in output if sandbox.isolation == "none" else output == []
+
+
+def test_a_signal_that_comes_just_after_the_end_is_harmless(sandbox, tmp_path):
+    with sandbox.start(
+        sandboxes.Command(["/bin/sh", "-c", "exit 3"], tmp_path, {}, tmp_path, [tmp_path])
+    ) as running:
+        until(lambda: psutil.Process(running.process.pid).status() == psutil.STATUS_ZOMBIE)
+        running.signal(signal.SIGTERM)
+        assert (running.kill(), running.poll()) == (False, 3)

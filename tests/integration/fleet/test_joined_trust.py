@@ -22,8 +22,11 @@ from trainshed.domain.checkpoints import Checkpoint
 from trainshed.domain.errors import BlobGone, Dismissed, Superseded, TrainshedError, Unavailable
 from trainshed.domain.ids import RankId
 from trainshed.domain.states import Outcome
+from trainshed.schemas.datasets import DatasetRequest
 from trainshed.schemas.logs import Stream
 from trainshed.services.accounts.admin_token import admin_token
+from trainshed.services.common.idempotency import Once
+from trainshed.services.data import datasets
 from trainshed.services.fleet import worker_tokens, workers
 from trainshed.services.operations import chores
 from trainshed.services.storage import blobs
@@ -148,6 +151,20 @@ def test_a_rank_publishes_no_name_that_leads_out_of_its_folder(rig):
             plane.finish(claim, Ending(Outcome.SUCCEEDED, files=files))
     plane.finish(claim, Ending(Outcome.SUCCEEDED, files={Folder.MODEL: {"..a/.b": blob}}))
     assert rig.job(claim.rank.job_id).state == "succeeded"
+
+
+def test_a_split_whose_name_leads_out_of_its_folder_is_given_to_no_worker(rig):
+    plane, splits = (
+        rig.joined(rig.over_https()),
+        {"train": {"datafile_ids": [stored.upload(rig.backend, b"a")]}},
+    )
+    dataset = datasets.create(rig.backend, Once(ADMIN, None), DatasetRequest(format="files", splits=splits))
+    plane.claim(claim := Claim(RankId(dataset.id, 1, 0)))
+    files = {Folder.MODEL: {"...tar": plane.write_blob(claim, content(b"x"))}}
+    plane.finish(claim, Ending(Outcome.SUCCEEDED, result={"counts": {"train": 1}}, files=files))
+    with pytest.raises(Superseded):
+        plane.claim(Claim(RankId(id := rig.submit(dataset_id=dataset.id), 1, 0)))
+    assert rig.job(id).reason.code == "input_failed"
 
 
 def test_a_worker_token_opens_no_route_of_the_users(rig):

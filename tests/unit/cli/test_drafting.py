@@ -48,8 +48,8 @@ def test_init_writes_what_the_flags_say(cli):
 
 
 def test_an_image_takes_the_place_of_the_folders_environment_file(cli):
-    spec = initialized(cli, "--image ghcr.io/team/app:1.10 --image-secret LOGIN")["solver"]["spec"]
-    assert (spec["image"], spec["image_secret"]) == ("ghcr.io/team/app:1.10", "LOGIN")
+    spec = initialized(cli, "--image images.example/team/app:1.10 --image-secret LOGIN")["solver"]["spec"]
+    assert (spec["image"], spec["image_secret"]) == ("images.example/team/app:1.10", "LOGIN")
     assert "environment_file" not in spec
 
 

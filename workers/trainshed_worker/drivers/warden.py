@@ -61,7 +61,7 @@ class Warden:
         self._signal_tree(number)
 
     def kill(self) -> bool:
-        any_left = self.poll() is None and bool(self._tree())
+        any_left = bool(self._tree())
         while self.poll() is None:
             self._signal_tree(SIGKILL)
             self.process.send_signal(SIGCONT)
@@ -85,6 +85,8 @@ class Warden:
                 process.send_signal(number)
 
     def _tree(self) -> list[psutil.Process]:
+        if self.poll() is not None:  # `send_signal` too may find it ended, and reap it
+            return []
         alive = []
         for process in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _LOOK_EVERY_SECONDS = 0.1
 _ON_OUTAGE = retry_if_exception_type(Unavailable)
-_PAUSES = wait_random_exponential(multiplier=0.2, max=2)
+_PAUSES = wait_random_exponential(multiplier=0.2, min=0.1, max=2)
 
 
 class Stopped(Exception):

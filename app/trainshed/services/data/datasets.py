@@ -3,7 +3,7 @@
 from pydantic import TypeAdapter
 
 from trainshed.control_plane.work import Contents, Preparation
-from trainshed.domain.blobs import Folder
+from trainshed.domain.blobs import Folder, first_stray
 from trainshed.domain.datasets import (
     LISTING_SUFFIX,
     TAR_SUFFIX,
@@ -114,6 +114,8 @@ def contents(tx: Transaction, row: DatasetRow) -> Contents:
         {name.removesuffix(suffix): blob for name, blob in stored.items() if name.endswith(suffix)}
         for suffix in (TAR_SUFFIX, LISTING_SUFFIX)
     )
+    if (name := first_stray([*tars, *listings])) is not None:  # a joined worker chose these names
+        raise JobFailure("input_failed", f"The dataset {row.id} has a split named {name!r}. Create it again.")
     return Contents(tars, _urls(row) if row.format is DatasetFormat.FILES else {}, listings)
 
 
