@@ -161,7 +161,7 @@ def test_a_split_whose_name_leads_out_of_its_folder_is_given_to_no_worker(rig):
     dataset = datasets.create(rig.backend, Once(ADMIN, None), DatasetRequest(format="files", splits=splits))
     plane.claim(claim := Claim(RankId(dataset.id, 1, 0)))
     files = {Folder.MODEL: {"...tar": plane.write_blob(claim, content(b"x"))}}
-    plane.finish(claim, Ending(Outcome.SUCCEEDED, result={"counts": {"train": 1}}, files=files))
+    plane.finish(claim, Ending(Outcome.SUCCEEDED, result={"counts": {"train": 1}, "labels": []}, files=files))
     with pytest.raises(Superseded):
         plane.claim(Claim(RankId(id := rig.submit(dataset_id=dataset.id), 1, 0)))
     assert rig.job(id).reason.code == "input_failed"

@@ -6,7 +6,8 @@ import secrets
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -18,37 +19,41 @@ from trainshed.trainers.protocol import JobPaths
 class Workspace:
     root: Path
 
-    @property
+    @cached_property
     def job(self) -> Path:
         """All that the program may write."""
         return self.root / "job"
 
-    @property
+    @cached_property
     def inputs(self) -> Path:
         """What it may only read."""
         return self.root / "inputs"
 
-    @property
+    @cached_property
     def private(self) -> Path:
         """What it never sees."""
         return self.root / "private"
 
-    @property
+    @cached_property
     def home(self) -> Path:
         return self.job / "home"
 
-    @property
+    @cached_property
     def tmp(self) -> Path:
         return self.job / "tmp"
 
-    @property
+    @cached_property
     def nothing(self) -> Path:
         """An empty folder, for inputs that the job does not have."""
         return self.inputs / "nothing"
 
     def paths(self, data: Path | None = None) -> JobPaths:
+        return replace(self._paths, data=data, shard=data) if data else self._paths
+
+    @cached_property
+    def _paths(self) -> JobPaths:
         own = {name: self.job / name for name in ("code", "scratch", "model", "output", "checkpoint")}
-        return JobPaths(data or self.nothing, data or self.nothing, self.inputs / "init", **own)
+        return JobPaths(self.nothing, self.nothing, self.inputs / "init", **own)
 
     def create(self) -> None:
         for folder in (self.private, self.home, self.tmp, *vars(self.paths()).values()):

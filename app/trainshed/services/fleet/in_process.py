@@ -52,18 +52,22 @@ class InProcessPlane:
 
     def beat(self, pulse: Pulse) -> Orders:
         """A heartbeat that does not wait."""
-        orders = self.orders(pulse, renew=True)
-        workers.report_alive(self.backend, self.worker_id)
-        return orders
+        return self._orders(pulse, is_beat=True)
 
-    def orders(self, pulse: Pulse, *, renew: bool = False) -> Orders:
+    def orders(self, pulse: Pulse) -> Orders:
+        """Those of a heartbeat, with nothing renewed."""
+        return self._orders(pulse, is_beat=False)
+
+    def _orders(self, pulse: Pulse, is_beat: bool) -> Orders:
         tokens = [each.claim.token for each in pulse.holdings]
         with self.backend.transaction() as tx:
             ranks = leases.standing(tx, self.worker_id, tokens, self._delivery_time)
-            if renew and ranks:
+            if is_beat and ranks:
                 leases.renew(self.backend, tx, self.worker_id, tokens)
             cancelled = leases.cancelled(tx, [rank.id.job_id for rank in ranks if rank.stop_requested])
-            drained = workers.is_drained(tx, self.worker_id)
+        # Apart from the renewal, since it may have to wait for the worker's row.
+        with self.backend.transaction() as tx:
+            drained = (workers.report_alive if is_beat else workers.is_drained)(tx, self.worker_id)
         must_stop = {rank.token: rank.stop_requested for rank in ranks if rank.token}
         known = {each.claim.rank for each in pulse.holdings}
         undelivered = [rank.id for rank in ranks if rank.is_overdue and rank.id not in known]

@@ -22,13 +22,13 @@ from trainshed.store.tables import IS_LIVE, NOW, CordonRow, JobRow, RankRow, Wor
 
 IS_PRESENT = WorkerRow.state.in_([WorkerState.ACTIVE, WorkerState.DRAINING])
 _IS_THE_PRESENT_ONE = (WorkerRow.id == bindparam("worker")) & IS_PRESENT
-_SEEN = update(WorkerRow).where(_IS_THE_PRESENT_ONE).values(seen_at=NOW)
+_SEEN = update(WorkerRow).where(_IS_THE_PRESENT_ONE).values(seen_at=NOW).returning(WorkerRow.drained)
 _IS_DRAINED = select(WorkerRow.drained).where(_IS_THE_PRESENT_ONE)
 
 
-def report_alive(backend: Backend, id: str) -> None:
-    with backend.transaction() as tx:
-        tx.connection().execute(_SEEN, {"worker": id})
+def report_alive(tx: Transaction, id: str) -> bool | None:
+    """Returns what `is_drained` would."""
+    return tx.connection().scalar(_SEEN, {"worker": id})
 
 
 def is_drained(tx: Transaction, id: str) -> bool | None:

@@ -58,6 +58,9 @@ _RESERVE = insert(RankRow).values(
 _IS_STILL_IN_LINE = and_(JobRow.id == bindparam("job_id"), IS_PLACEABLE)
 _TAKE_FROM_LINE = select(JobRow).where(_IS_STILL_IN_LINE)
 _TOKEN_OF_WORKER = select(WorkerRow.token_id).where(WorkerRow.id == bindparam("id"))
+_IS_JOINED: dict[str, bool] = {}
+"""A worker's kind never changes, and asking would cost every job a query."""
+_MOST_WORKERS_REMEMBERED = 10_000
 _EXPLAIN = update(JobRow).where(_IS_STILL_IN_LINE)
 
 
@@ -121,8 +124,12 @@ def _reserve(backend: Backend, tx: Transaction, job: JobRow, workers: Sequence[s
 
 def notify(tx: Transaction, message: Run | CheckIn) -> None:
     """A joined worker has no queue. It hears through its heartbeat, which is waiting in the API."""
-    is_joined = tx.connection().scalar(_TOKEN_OF_WORKER, {"id": message.worker_id}) is not None
-    tx.outbox.append(Changed(message.worker_id) if is_joined else message)
+    id = message.worker_id
+    if (is_joined := _IS_JOINED.get(id)) is None:
+        if len(_IS_JOINED) >= _MOST_WORKERS_REMEMBERED:
+            _IS_JOINED.clear()
+        is_joined = _IS_JOINED[id] = tx.connection().scalar(_TOKEN_OF_WORKER, {"id": id}) is not None
+    tx.outbox.append(Changed(id) if is_joined else message)
 
 
 def _hold_all_like(tx: Transaction, job: Job, reason: Reason) -> None:
