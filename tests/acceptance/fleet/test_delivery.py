@@ -3,7 +3,7 @@
 import os
 import shutil
 import signal
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from types import SimpleNamespace
 
 import psutil
@@ -193,7 +193,8 @@ def test_a_job_is_handed_back_when_the_whole_machine_gets_sigterm(service):
     job = service.admin.submit(shell(RESUMABLE))
     until(lambda: service.admin.items(job, "artifacts"))
     for child in psutil.Process(worker.record["pid"]).children():
-        child.terminate()
+        with suppress(psutil.NoSuchProcess):  # the end of one ends the next
+            child.terminate()
     until(lambda: not marked(job["id"]))
     worker.ask_to_stop()
     until(lambda: not worker.running)
